@@ -1,0 +1,1 @@
+"""The bidding service. It installs and runs without torch."""

@@ -1,0 +1,110 @@
+"""One decision for each campaign in a batch: plan, act, then guardrails."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from segb.bidding import guardrails
+from segb.bidding.features import PLANNED, Observation, Singles, observe, returns_to_go
+from segb.bidding.pacing import pace
+from segb.bidding.records import Field, Floats
+from segb.bidding.timeline import TICKS
+
+
+class Model(Protocol):
+    @property
+    def context(self) -> int:
+        """How many states it reads."""
+
+    @property
+    def target_return(self) -> float: ...
+
+    def plan(self, states: Singles, seeds: Sequence[int]) -> Singles:
+        """The next state's PLANNED features, [campaigns, PLANNED]."""
+
+    def act(self, states: Singles, returns: Singles, plan: Singles) -> Singles:
+        """log(multiplier / target), [campaigns]."""
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """Each array has one entry for each campaign."""
+
+    multiplier: Floats
+    spend_cap: Floats
+    source: NDArray[np.str_]  # model, fallback or guardrail
+    reason: NDArray[np.str_]  # empty where the model answered
+    planned_budget: Floats  # what the planner expects to be left after the step; NaN unless it answered
+
+
+def noise_seed(campaign_id: str, period_id: str, step: int) -> int:
+    """The planner's seed. It is the same in every process, so that every replica gives one answer."""
+    name = json.dumps([campaign_id, period_id, step]).encode()
+    return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
+
+
+def plan_and_act(model: Model, observation: Observation, seeds: Sequence[int]) -> tuple[Singles, Singles]:
+    """Algorithm 2."""
+    plan = model.plan(observation.states, seeds)
+    returns = returns_to_go(observation.scores, model.target_return)
+    return plan, model.act(observation.states, returns, plan)
+
+
+def decide(records: Floats, model: Model, seeds: Sequence[int]) -> Decisions:
+    """The model's decisions. The controller answers for a campaign whose output is not finite."""
+    observation = observe(records, model.context)
+    plan, action = plan_and_act(model, observation, seeds)
+    sound = np.isfinite(action) & np.isfinite(plan).all(axis=1)
+    chosen = action.astype(np.float64) if sound.all() else np.where(sound, action, pace(observation))
+
+    request = records[:, -1]
+    remaining = guardrails.remaining_budget(request)
+    tick_spend = observation.feature("budget_left") - plan[:, PLANNED.index("budget_left")]
+    step_spend = tick_spend * request[:, Field.BUDGET] * TICKS / request[:, Field.STEPS]
+    planned_budget = remaining - np.clip(step_spend, 0.0, guardrails.spend_cap(request))
+    return _guard(records, observation, chosen, np.where(sound, "", "model_not_finite"), planned_budget)
+
+
+def fall_back(records: Floats, reason: str) -> Decisions:
+    """The pacing controller's decisions. A history of the request alone is enough."""
+    observation = observe(records, 1)
+    count = len(records)
+    return _guard(records, observation, pace(observation), np.full(count, reason), np.full(count, np.nan))
+
+
+def stop_reason(request: Floats) -> NDArray[np.str_]:
+    """Why a campaign must not bid at all, or an empty string."""
+    return np.select(
+        [
+            request[:, Field.STEP] >= request[:, Field.STEPS],
+            request[:, Field.MAX_MULTIPLIER] == 0,
+            guardrails.remaining_budget(request) <= 0,
+        ],
+        ["closed", "paused", "budget_spent"],
+        "",
+    )
+
+
+def _guard(
+    records: Floats,
+    observation: Observation,
+    action: Floats,
+    fallback_reason: NDArray[np.str_],
+    planned_budget: Floats,
+) -> Decisions:
+    request = records[:, -1]
+    reason = stop_reason(request)
+    stopped, fell_back = reason != "", fallback_reason != ""
+    multiplier = guardrails.limit(observation.target_cpa * np.exp(np.minimum(action, 50.0)), records)
+    return Decisions(
+        multiplier=np.where(stopped, 0.0, multiplier),
+        spend_cap=np.where(stopped, 0.0, guardrails.spend_cap(request)),
+        source=np.select([stopped, fell_back], ["guardrail", "fallback"], "model"),
+        reason=np.where(stopped, reason, fallback_reason),
+        planned_budget=np.where(stopped | fell_back, np.nan, planned_budget),
+    )

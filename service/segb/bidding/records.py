@@ -1,0 +1,51 @@
+"""A history as an array: one record for each answered step, holding the request and its multiplier.
+
+Bidding code takes `records` of shape [campaigns, records, fields], in step order. The last record is
+the request to decide. NaN means unknown.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+
+class Field(IntEnum):
+    """A record's columns, named as in the request."""
+
+    STEP = 0
+    STEPS = 1
+    BUDGET = 2
+    TARGET_CPA = 3
+    MIN_MULTIPLIER = 4
+    MAX_MULTIPLIER = 5
+    OPPORTUNITIES = 6
+    WINS = 7
+    COST = 8
+    EXPECTED_CONVERSIONS = 9
+    PVALUE_SUM = 10
+    CONVERSIONS = 11
+    MATURED_EXPECTED_CONVERSIONS = 12
+    BID_SUM = 13
+    PRICE_SUM = 14
+    FORECAST_OPPORTUNITIES = 15
+    FORECAST_MEAN_PVALUE = 16
+    MULTIPLIER = 17
+
+
+TOTALS = slice(Field.OPPORTUNITIES, Field.PRICE_SUM + 1)
+FORECAST = slice(Field.FORECAST_OPPORTUNITIES, Field.FORECAST_MEAN_PVALUE + 1)
+
+
+def stack(histories: Sequence[Floats]) -> Floats:
+    """Batch histories of any lengths. A short one repeats its first record, which adds no time or totals."""
+    length = max(len(history) for history in histories)
+    records = np.empty((len(histories), length, len(Field)))
+    for row, history in zip(records, histories, strict=True):
+        row[: length - len(history)] = history[0]
+        row[length - len(history) :] = history
+    return records

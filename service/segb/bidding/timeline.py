@@ -1,0 +1,82 @@
+"""A history on the model's own clock.
+
+Running totals are interpolated onto ticks of 1/48 of the period, counted back from the request. That
+one mechanism serves lost steps, late starts and periods of any length.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from segb.bidding.records import FORECAST, Field, Floats
+
+TICKS = 48
+# In a second-price auction the multiplier lies above the CPA that it pays. This stands in for the
+# ratio where neither the history nor `bid_sum` tells what was bid.
+TYPICAL_SHADING = 1.3
+
+
+class Total(IntEnum):
+    TIME = 0
+    OPPORTUNITIES = 1
+    WINS = 2
+    COST = 3
+    EXPECTED_CONVERSIONS = 4
+    PVALUE_SUM = 5
+    BID_SUM = 6
+    BID_PVALUE_SUM = 7  # over the opportunities that got a bid, so that a pause is not a low multiplier
+    PRICE_SUM = 8  # NaN where unknown
+
+
+@dataclass(frozen=True)
+class Timeline:
+    totals: Floats  # [campaigns, ticks, Total]; ticks before the period repeat its start
+    forecast: Floats  # [campaigns, ticks, 2]: opportunities per period and mean pvalue; NaN where unknown
+
+
+def resample(records: Floats, ticks: int) -> Timeline:
+    """The last `ticks` ticks, ending exactly at the request."""
+    origin = np.full_like(records[:, :1], np.nan)
+    origin[..., Field.STEP] = origin[..., Field.OPPORTUNITIES : Field.PRICE_SUM + 1] = 0.0
+    origin[..., Field.STEPS] = 1.0
+    records = np.concatenate([origin, records], axis=1)
+    totals = _running_totals(records)
+    known = totals[..., Total.TIME] * TICKS
+    wanted = np.maximum(known[:, -1:] - np.arange(ticks - 1, -1, -1), 0.0)
+
+    rows = np.arange(len(records))[:, None]
+    before = (known[:, None, :] <= wanted[:, :, None] + 1e-9).sum(axis=2) - 1
+    after = np.minimum(before + 1, records.shape[1] - 1)
+    past = wanted - known[rows, before]
+    share = (past / np.maximum(known[rows, after] - known[rows, before], 1e-9))[..., None]
+    low = totals[rows, before]
+    # On a record, the next one is left out altogether: its unknowns must not leak backwards.
+    resampled = np.where(past[..., None] > 1e-9, low + share * (totals[rows, after] - low), low)
+
+    forecast = records[..., FORECAST].copy()
+    forecast[..., 0] *= records[..., Field.STEPS]
+    return Timeline(resampled, forecast[rows, before])
+
+
+def _running_totals(records: Floats) -> Floats:
+    totals = np.zeros((*records.shape[:2], len(Total)))
+    totals[..., Total.TIME] = records[..., Field.STEP] / records[..., Field.STEPS]
+    totals[..., Total.OPPORTUNITIES : Total.PVALUE_SUM + 1] = records[
+        ..., Field.OPPORTUNITIES : Field.PVALUE_SUM + 1
+    ]
+    # A total that went down was overstated before: the latest is the truth.
+    totals[:, ::-1] = np.minimum.accumulate(totals[:, ::-1], axis=1)
+    totals[..., Total.PRICE_SUM] = records[..., Field.PRICE_SUM]
+
+    gained = np.diff(totals, axis=1)
+    pvalues, cost = gained[..., Total.PVALUE_SUM], gained[..., Total.COST]
+    expected = gained[..., Total.EXPECTED_CONVERSIONS]
+    # What was bid: the engine's own sum, else the served multiplier, else a guess from the CPA paid.
+    guess = np.where(expected > 0, TYPICAL_SHADING * cost / np.maximum(expected, 1e-300), 0.0)
+    served = records[:, :-1, Field.MULTIPLIER]
+    reported = np.diff(records[..., Field.BID_SUM], axis=1)
+    bids = np.where(reported >= 0, reported, np.where(served >= 0, served, guess) * pvalues) * (pvalues > 0)
+    totals[:, 1:, Total.BID_SUM] = bids.cumsum(axis=1)
+    totals[:, 1:, Total.BID_PVALUE_SUM] = (pvalues * (bids > 0)).cumsum(axis=1)
+    return totals

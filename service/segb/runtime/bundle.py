@@ -1,0 +1,83 @@
+"""A model bundle: two ONNX graphs, and a manifest that describes and checks them."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from segb.bidding.features import FEATURES
+from segb.errors import SegbError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+PLANNER = "planner.onnx"
+POLICY = "policy.onnx"
+STARTER = Path(__file__).parent.parent / "starter"
+
+
+class _Versioned(BaseModel):
+    format_version: int
+
+
+class Contents(BaseModel):
+    """Everything in the manifest but its own checksum."""
+
+    format_version: int = FORMAT_VERSION
+    model_version: str
+    checksums: dict[str, str]  # SHA-256 by file name
+    features: tuple[str, ...] = FEATURES
+    context: int = Field(gt=0)
+    diffusion_steps: int = Field(gt=0)
+    target_return: float = Field(allow_inf_nan=False)
+    settings: dict[str, Any]
+    data_fingerprint: str
+    validation: dict[str, Any]
+
+
+class Manifest(Contents):
+    checksum: str  # of the other fields: a damaged target return would bid wrongly in silence
+
+    @classmethod
+    def seal(cls, contents: Contents) -> "Manifest":
+        fields = contents.model_dump_json(include=set(Contents.model_fields))
+        return cls(**contents.model_dump(exclude={"checksum"}), checksum=checksum(fields.encode()))
+
+
+@dataclass(frozen=True)
+class Bundle:
+    manifest: Manifest
+    files: dict[str, bytes]  # verified, so that a later change on disk cannot slip in
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def read_bundle(folder: Path) -> Bundle:
+    """Read and verify a bundle, or say what is wrong with it."""
+    try:
+        text = (folder / MANIFEST).read_bytes()
+        version = _Versioned.model_validate_json(text).format_version
+        if version != FORMAT_VERSION:
+            raise SegbError(
+                f"The bundle in {folder} has format version {version}, and this segb reads version "
+                f"{FORMAT_VERSION}. Upgrade segb."
+            )
+        manifest = Manifest.model_validate_json(text)
+        if Manifest.seal(manifest).checksum != manifest.checksum:
+            raise SegbError(f"The bundle in {folder} is damaged: {MANIFEST} does not match its checksum.")
+        files = {name: (folder / name).read_bytes() for name in {PLANNER, POLICY, *manifest.checksums}}
+    except OSError as error:
+        raise SegbError(f"Cannot read the bundle in {folder}: {error.strerror}: {error.filename}") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ": ".join([MANIFEST, *map(str, first["loc"])])
+        raise SegbError(f"The bundle in {folder} is damaged: {where}: {first['msg']}") from error
+    for name, content in files.items():
+        if checksum(content) != manifest.checksums.get(name):
+            raise SegbError(f"The bundle in {folder} is damaged: {name} does not match its checksum.")
+    if manifest.features != FEATURES:
+        raise SegbError(f"The bundle in {folder} was trained on other features than this segb computes.")
+    return Bundle(manifest, files)
