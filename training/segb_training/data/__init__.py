@@ -1,0 +1,1 @@
+"""Logs to a dataset, and a dataset to arrays."""

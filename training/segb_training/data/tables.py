@@ -1,0 +1,105 @@
+"""A dataset's two tables: their columns, their format version, and writing them as a pair."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+from numpy.typing import NDArray
+
+from segb.errors import SegbError
+
+FORMAT_VERSION = 1
+FORMAT_KEY = "segb_format_version"
+STEPS_FILE = "steps.parquet"
+LANDSCAPES_FILE = "landscapes.parquet"
+
+KEY_COLUMNS = {"campaign_id": "VARCHAR", "period_id": "VARCHAR", "step": "INTEGER"}
+STEP_COLUMNS = KEY_COLUMNS | {
+    "steps": "INTEGER",
+    "budget": "DOUBLE",
+    "target_cpa": "DOUBLE",
+    "multiplier": "DOUBLE",
+    "opportunities": "DOUBLE",
+    "wins": "DOUBLE",
+    "cost": "DOUBLE",
+    "conversions": "DOUBLE",
+    "expected_conversions": "DOUBLE",
+    "pvalue_sum": "DOUBLE",
+    "bid_sum": "DOUBLE",
+    "price_sum": "DOUBLE",
+}
+LANDSCAPE_COLUMNS = KEY_COLUMNS | {
+    "multiplier": "DOUBLE",
+    "wins": "DOUBLE",
+    "cost": "DOUBLE",
+    "expected_conversions": "DOUBLE",
+}
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+def write_dataset(out: Path, steps: Arrays, landscapes: Arrays | None) -> None:
+    """Write a dataset from one flat array per column. NaN, and a column left out, become null."""
+    with duckdb.connect() as connection:
+        create_table(connection, "steps", STEP_COLUMNS)
+        connection.register("step_arrays", dict(steps))
+        connection.execute("INSERT INTO steps BY NAME FROM step_arrays")
+        if landscapes is not None:
+            create_table(connection, "landscapes", LANDSCAPE_COLUMNS)
+            connection.register("landscape_arrays", dict(landscapes))
+            connection.execute("INSERT INTO landscapes BY NAME FROM landscape_arrays")
+        write_tables(connection, out, with_landscapes=landscapes is not None)
+
+
+def create_table(connection: duckdb.DuckDBPyConnection, table: str, columns: Mapping[str, str]) -> None:
+    definitions = ", ".join(f"{name} {kind}" for name, kind in columns.items())
+    connection.execute(f"CREATE TABLE {table} ({definitions})")
+
+
+def write_tables(connection: duckdb.DuckDBPyConnection, out: Path, *, with_landscapes: bool) -> None:
+    """Replace the dataset in `out` by the connection's `steps` and `landscapes` tables."""
+    files = {"steps": STEPS_FILE} | ({"landscapes": LANDSCAPES_FILE} if with_landscapes else {})
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=out.resolve(), prefix=".writing-") as scratch:
+            for table, name in files.items():
+                connection.execute(
+                    f"""COPY (FROM {table} ORDER BY campaign_id, period_id, step, multiplier) TO $path
+                    (FORMAT parquet, COMPRESSION zstd, KV_METADATA {{{FORMAT_KEY}: '{FORMAT_VERSION}'}})""",
+                    {"path": str(Path(scratch, name))},
+                )
+            _swap(Path(scratch), out)
+    except (OSError, duckdb.IOException) as error:
+        raise SegbError(f"Cannot write the dataset to {out}: {error}") from error
+
+
+def check_format(connection: duckdb.DuckDBPyConnection, parquet_glob: str) -> None:
+    """Refuse files of another format version. Files that state none are version 1."""
+    rows = connection.execute(
+        "SELECT file_name, decode(value) FROM parquet_kv_metadata($files) WHERE key = encode($key)",
+        {"files": parquet_glob, "key": FORMAT_KEY},
+    ).fetchall()
+    for file, version in rows:
+        if version != str(FORMAT_VERSION):
+            raise SegbError(
+                f"{file} has dataset format {version}, and this segb reads format {FORMAT_VERSION}. "
+                "Upgrade segb, or prepare the dataset again."
+            )
+
+
+def _swap(scratch: Path, out: Path) -> None:
+    # Steps leave first and arrive last, so not even a kill pairs them with another run's landscapes.
+    moves = [(out / name, scratch / f"old-{name}") for name in (STEPS_FILE, LANDSCAPES_FILE)]
+    moves += [(scratch / name, out / name) for name in (LANDSCAPES_FILE, STEPS_FILE)]
+    done: list[tuple[Path, Path]] = []
+    try:
+        for source, target in moves:
+            if source.exists():
+                source.rename(target)
+                done.append((source, target))
+    except BaseException:
+        for source, target in reversed(done):
+            target.rename(source)
+        raise
