@@ -1,0 +1,34 @@
+import duckdb
+import pytest
+
+from segb_training.data.prepare import prepare
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "dataset"
+
+
+@pytest.fixture
+def read(out):
+    """A table of the dataset in `out`, as one list for each column."""
+
+    def read(table="steps"):
+        with duckdb.connect() as connection:
+            relation = connection.read_parquet(str(out / f"{table}.parquet"))
+            rows = relation.fetchall()
+            return {name: [row[i] for row in rows] for i, name in enumerate(relation.columns)}
+
+    return read
+
+
+@pytest.fixture
+def prepare_text(tmp_path, out):
+    """Save a log, and prepare it into `out`."""
+
+    def prepare_text(text, name="log.csv", **options):
+        path = tmp_path / name
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return prepare([path], out, **options)
+
+    return prepare_text

@@ -1,0 +1,119 @@
+import gzip
+import re
+
+import pytest
+
+from segb.errors import SegbError
+from segb_training.data.prepare import prepare
+
+HEADER = "campaign_id,period_id,step,budget,target_cpa,pvalue,price,bid,cost"
+ROWS = ["007,9,0,100,10,0.5,1,5,1", "007,9,1,100,10,0.25,4,2.5,0", "7,it's é,0,0,20,0.5,1,0,0"]
+LOG = "\n".join([HEADER, *ROWS]) + "\n"
+SAVED = {
+    "byte-order mark": "\ufeff" + LOG,
+    "CRLF": LOG.replace("\n", "\r\n"),
+    "header case and spaces": LOG.replace(HEADER, HEADER.upper().replace(",", " , ")),
+    "semicolons": LOG.replace(",", ";"),
+    "tabs": LOG.replace(",", "\t"),
+    "blank rows": "\n" + LOG.replace("\n", "\n\n,,,,,,,,\n"),
+    "quotes": re.sub(r"[^,\n]+", r'"\g<0>"', LOG),
+    "other order": "\n".join([HEADER, *reversed(ROWS)]),
+    "another column": LOG.replace("\n", ",x'); --\n"),
+}
+
+
+def test_ids_stay_text_and_a_budget_of_zero_stays_zero(prepare_text, read):
+    summary = prepare_text(LOG)
+    steps = read()
+    assert (steps["campaign_id"], steps["period_id"]) == (["007", "007", "7"], ["9", "9", "it's é"])
+    assert steps["budget"] == [100, 100, 0]
+    assert str(summary).endswith("2 campaigns, 2 periods, 3 steps.")
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_files_as_people_save_them(prepare_text, read, form):
+    prepare_text(LOG)
+    clean = read(), read("landscapes")
+    prepare_text(SAVED[form])
+    assert (read(), read("landscapes")) == clean
+
+
+@pytest.mark.parametrize(
+    ("column", "text"),
+    [
+        ("campaign_id", " "),
+        ("step", "1.5"),
+        ("step", "1700000000"),
+        ("budget", ""),
+        ("budget", '"2,900"'),
+        ("target_cpa", "0"),
+        ("pvalue", "NaN"),
+        ("pvalue", "high"),
+        ("price", "-1"),
+        ("bid", "inf"),
+        ("cost", "1e30"),
+    ],
+)
+def test_a_bad_value_is_named_and_the_old_dataset_kept(prepare_text, read, column, text):
+    prepare_text(LOG)
+    before = read()
+    cells = dict(zip(HEADER.split(","), ROWS[0].split(","), strict=True)) | {column: text}
+    with pytest.raises(SegbError, match=rf"log\.csv, row 7, column {column}: found"):
+        prepare_text(LOG + "\n,,,,,,,,\n" + ",".join(cells.values()))
+    assert read() == before
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (LOG + "007,9,2,100\n", "row 5, column target_cpa"),
+        (LOG + ROWS[0] + ",1\n", "row 5, column 10"),
+        (LOG + ROWS[0] + "\r\n" + ROWS[1] + "\n", "mixes line endings"),
+        (LOG.replace("price", "prize"), "lacks price"),
+        (LOG.replace("cost", "price"), "column price twice"),
+        ("Report\n" + LOG, "rows above the header"),
+        (LOG.encode("utf-16"), "not UTF-8"),
+        (LOG.encode("latin-1"), "not UTF-8"),
+        (HEADER, "no rows"),
+        ("", "is empty"),
+    ],
+)
+def test_a_damaged_file_is_refused_with_its_cause(prepare_text, out, content, message):
+    with pytest.raises(SegbError, match=rf"log\.csv.*{message}"):
+        prepare_text(content)
+    assert not out.exists()
+
+
+def test_a_cut_off_download_is_refused(prepare_text):
+    whole = gzip.compress((LOG + f"{ROWS[0]}\n" * 50_000).encode())
+    with pytest.raises(SegbError, match=r"Cannot read .*log\.csv\.gz"):
+        prepare_text(whole[:-100], name="log.csv.gz")
+
+
+def test_a_missing_file_and_an_empty_folder_are_named(tmp_path, out):
+    with pytest.raises(SegbError, match=r"absent\.csv"):
+        prepare([tmp_path / "absent.csv"], out)
+    with pytest.raises(SegbError, match="holds no logs"):
+        prepare([tmp_path], out)
+
+
+def test_copies_count_once_and_parts_add_up(tmp_path, out, read):
+    logs = tmp_path / "logs"
+    (logs / "more").mkdir(parents=True)
+    (logs / "a.csv").write_text(LOG, encoding="utf-8")
+    (logs / "more" / "copy.csv.gz").write_bytes(gzip.compress(LOG.encode()))
+    (logs / "more" / "part.csv").write_text(f"{HEADER}\n{ROWS[0]}\n")
+    (logs / "readme.md").write_text("Logs")
+    summary = prepare([logs, logs / "a.csv"], out)
+    assert read()["opportunities"] == [2, 1, 1]
+    assert (summary.files, summary.rows) == (2, 4)
+    assert str(summary).count("the same rows as") == 2
+    assert "readme.md" in str(summary)
+    assert "added together: 1." in str(summary)
+
+
+def test_a_path_is_neither_sql_nor_a_pattern(tmp_path, prepare_text):
+    (tmp_path / "it's 1.csv").write_text(f"{HEADER}\n{ROWS[0]}\n")
+    assert prepare_text(LOG, name="it's [1].csv").rows == 3
+    prepare([tmp_path / "it's 1.csv"], tmp_path / "it's [out]")
+    assert (tmp_path / "it's [out]" / "steps.parquet").is_file()
