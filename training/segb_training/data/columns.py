@@ -30,7 +30,7 @@ class LogFormat:
 
 def whole_number(lowest: int, highest: int) -> Kind:
     return Kind(
-        "INTEGER",
+        "BIGINT",
         _NUMBER,
         f"{{value}} BETWEEN {lowest} AND {highest} AND {{value}} = floor({{value}})",
         f"a whole number from {lowest} to {highest}",
@@ -41,7 +41,8 @@ _NUMBER = "try_cast({text} AS DOUBLE)"
 _SPELLING = "with a decimal point and no thousands separator"
 
 TEXT_ID = Kind("VARCHAR", "{text}", "true", "an id")
-FLOAT_ID = Kind("VARCHAR", r"regexp_replace({text}, '^(\d+)\.0+$', '\1')", "true", "an id")
+# AuctionNet numbers its ids and writes them as floats. The integer type turns 14.0 into the id 14.
+NUMBER_ID = whole_number(0, 2**53)
 # DuckDB sorts NaN above every number, so the upper bounds refuse it too.
 AMOUNT = Kind(
     "DOUBLE", _NUMBER, f"{{value}} BETWEEN 0 AND {LARGEST}", f"a number from 0 to {LARGEST}, {_SPELLING}"
@@ -52,6 +53,7 @@ POSITIVE = Kind(
     f"{{value}} > 0 AND {{value}} <= {LARGEST}",
     f"a number above 0 and up to {LARGEST}, {_SPELLING}",
 )
+BALANCE = Kind("DOUBLE", _NUMBER, f"abs({{value}}) <= {LARGEST}", f"a number up to {LARGEST}, {_SPELLING}")
 FLAG = Kind(
     "BOOLEAN",
     f"coalesce({_NUMBER}, try_cast({{text}} AS BOOLEAN)::DOUBLE)",
@@ -61,8 +63,8 @@ FLAG = Kind(
 
 AUCTIONNET_STEPS = 48
 AUCTIONNET_COLUMNS = (
-    Column("advertiserNumber", "campaign_id", FLOAT_ID),
-    Column("deliveryPeriodIndex", "period_id", FLOAT_ID),
+    Column("advertiserNumber", "campaign_id", NUMBER_ID),
+    Column("deliveryPeriodIndex", "period_id", NUMBER_ID),
     Column("timeStepIndex", "step", whole_number(0, AUCTIONNET_STEPS - 1)),
     Column("budget", "budget", AMOUNT),
     Column("CPAConstraint", "target_cpa", POSITIVE),

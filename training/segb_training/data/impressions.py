@@ -7,6 +7,7 @@ from segb_training.data.columns import (
     AMOUNT,
     AUCTIONNET_COLUMNS,
     AUCTIONNET_STEPS,
+    BALANCE,
     FLAG,
     MOST_STEPS,
     POSITIVE,
@@ -40,6 +41,7 @@ AUCTIONNET_IMPRESSIONS = LogFormat(
     "AuctionNet impression logs",
     (
         *AUCTIONNET_COLUMNS,
+        Column("remainingBudget", "remaining_budget", BALANCE),
         Column("pValue", "pvalue", AMOUNT),
         Column("leastWinningCost", "price", AMOUNT),
         Column("bid", "bid", AMOUNT, required=False),
@@ -64,7 +66,10 @@ def add_steps(records: Records, steps: int | None) -> None:
                 count(*) AS opportunities, fsum(pvalue) AS pvalue_sum, fsum(price) AS price_sum,
                 fsum(coalesce(bid, 0)) AS bids, count_if(won) AS wins, fsum(if(shown, cost, 0)) AS cost,
                 fsum(if(shown, pvalue, 0)) AS expected, fsum(if(shown, conversions, 0)) AS conversions,
-                count_if(shown AND conversions IS NULL) = 0 AS all_counted,
+                count(*) FILTER (shown AND conversions IS NULL) = 0 AS all_counted,
+                -- An empty bid is no bid, unless it won: then there was one, of unknown size.
+                count(*) FILTER (won AND bid IS NULL) = 0 AS all_bids_known,
+                fsum(if(won AND bid IS NULL, 0, pvalue)) AS bid_pvalues,
                 sum(count(bid)) OVER period > 0 AS has_bids,
                 sum(count(conversions)) OVER period > 0 AS has_conversions
             FROM impressions
@@ -72,8 +77,9 @@ def add_steps(records: Records, steps: int | None) -> None:
             WINDOW period AS (PARTITION BY campaign_id, period_id)
         )
         SELECT campaign_id, period_id, step, steps, budget, target_cpa, opportunities, pvalue_sum, price_sum,
-            CASE WHEN has_bids THEN if(pvalue_sum > 0, bids / pvalue_sum, 0) END AS multiplier,
-            CASE WHEN has_bids THEN bids END AS bid_sum,
+            CASE WHEN has_bids AND (all_bids_known OR bids > 0)
+                THEN if(bid_pvalues > 0, bids / bid_pvalues, 0) END AS multiplier,
+            CASE WHEN has_bids AND all_bids_known THEN bids END AS bid_sum,
             CASE WHEN has_bids THEN wins END AS wins,
             CASE WHEN has_bids THEN cost END AS cost,
             CASE WHEN has_bids THEN expected END AS expected_conversions,
@@ -84,9 +90,21 @@ def add_steps(records: Records, steps: int | None) -> None:
 
 
 def _define_from_auctionnet(records: Records) -> None:
-    records.connection.execute(
-        f"CREATE VIEW impressions AS SELECT *, {AUCTIONNET_STEPS} AS steps FROM records"
-    )
+    # As in a trajectory, a log that starts late has the budget that was left at its first row.
+    records.connection.execute(f"""
+        CREATE TABLE openings AS
+        SELECT campaign_id, period_id, min(step) > 0 AS is_late,
+            arg_min(remaining_budget, (step, file, record)) AS opening_budget
+        FROM records GROUP BY campaign_id, period_id;
+
+        CREATE VIEW impressions AS
+        SELECT * REPLACE (
+            campaign_id::VARCHAR AS campaign_id, period_id::VARCHAR AS period_id,
+            if(is_late, greatest(opening_budget, 0), budget) AS budget
+        ), {AUCTIONNET_STEPS} AS steps
+        FROM records JOIN openings USING (campaign_id, period_id)
+    """)
+    records.note("FROM openings WHERE is_late", "Campaign periods that start late, with the budget then left")
 
 
 def _define_from_own_log(records: Records, steps: int | None) -> None:
@@ -128,15 +146,19 @@ def _define_from_own_log(records: Records, steps: int | None) -> None:
 
 
 def _note_what_was_assumed(records: Records) -> None:
-    with_bids = "impressions SEMI JOIN (FROM steps WHERE bid_sum >= 0) USING (campaign_id, period_id, step)"
+    with_bids = "impressions SEMI JOIN (FROM steps WHERE wins >= 0) USING (campaign_id, period_id, step)"
     records.note(
-        "SELECT DISTINCT campaign_id, period_id FROM steps WHERE bid_sum IS NULL",
+        "SELECT DISTINCT campaign_id, period_id FROM steps WHERE wins IS NULL",
         "Campaign periods without bids, whose multiplier and outcomes are unknown",
     )
-    records.note(f"FROM {with_bids} WHERE bid IS NULL", "Rows with an empty bid, read as no bid")
+    records.note(f"FROM {with_bids} WHERE bid IS NULL AND NOT won", "Rows with an empty bid, read as no bid")
     records.note(
         f"FROM {with_bids} WHERE conversions > 0 AND NOT shown",
         "Rows with conversions but no shown ad, whose conversions are not counted",
+    )
+    records.note(
+        "SELECT 1 FROM records GROUP BY campaign_id, period_id, step HAVING min(file) < max(file)",
+        "Steps with rows in several files, which are added together",
     )
     records.note(
         """SELECT 1 FROM records GROUP BY campaign_id, period_id, step

@@ -32,6 +32,20 @@ class LogFile:
             row = next(islice((row for row, cells in rows if cells), record, None))
         return f"{self.path}, row {row}"
 
+    def check_shape(self) -> None:
+        """Name the row and column at which the file stops being a table. Slow, so for errors only."""
+        width = len(self.header)
+        with open_text(self.path) as text:
+            for row, cells in enumerate(csv.reader(text, delimiter=self.delimiter), start=1):
+                if cells and len(cells) != width:
+                    column = self.header[len(cells)] if len(cells) < width else width + 1
+                    raise SegbError(
+                        f"{self.path}, row {row}, column {column}: the header has {width} cells and this "
+                        f"row has {len(cells)}: {self.delimiter.join(cells)[:200]!r}."
+                    )
+            if isinstance(text.newlines, tuple):
+                raise SegbError(f"{self.path} mixes line endings {text.newlines}. Save it with one kind.")
+
 
 def find_logs(paths: Sequence[Path], notes: list[str]) -> list[Path]:
     """The files named, and the logs anywhere under the folders named."""
@@ -67,10 +81,15 @@ def identify(path: Path, formats: Sequence[LogFormat]) -> LogFile:
         if log.header.count(column.header.lower()) > 1:
             raise SegbError(f"{path}, row {row}: the header has column {column.header} twice.")
     missing = [c.header for c in log.format.columns if c.required and c.header.lower() not in log.header]
+    if len(missing) == sum(column.required for column in log.format.columns):
+        raise SegbError(
+            f"{path}, row {row}: expected the header of {' or '.join(format.title for format in formats)}, "
+            f"found {line.strip()[:200]!r}. Remove any rows above the header."
+        )
     if missing:
         raise SegbError(
             f"{path}, row {row}: the header lacks {', '.join(missing)}, which {log.format.title} need. "
-            f"The first row must be the header, and reads {line.strip()[:200]!r}."
+            f"It reads {line.strip()[:200]!r}."
         )
     return log
 

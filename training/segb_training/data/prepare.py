@@ -81,9 +81,10 @@ def _summarise(records: Records, out: Path, has_landscapes: bool) -> Summary:
         "SELECT 1 FROM steps GROUP BY campaign_id, period_id HAVING count(*) < max(steps)",
         "Campaign periods that have no rows for some steps",
     )
-    for column in ("wins", "cost", "conversions", "price_sum"):
+    for column in ("wins", "cost", "conversions", "bid_sum", "price_sum"):
         records.note(
-            f"FROM steps WHERE {column} IS NULL AND multiplier IS NOT NULL", f"Steps with unknown {column}"
+            f"FROM steps WHERE {column} IS NULL AND expected_conversions IS NOT NULL",
+            f"Steps with unknown {column}",
         )
     [(campaigns, periods, step_rows)] = records.connection.execute(
         "SELECT count(DISTINCT campaign_id), count(DISTINCT period_id), count(*) FROM steps"

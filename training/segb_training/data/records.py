@@ -89,6 +89,7 @@ class Records:
         try:
             self.connection.execute(query, parameters)
         except (duckdb.InvalidInputException, duckdb.IOException) as error:
+            log.check_shape()
             cause = str(error).split("Possible")[0].strip()
             raise SegbError(f"Cannot read {log.path}: {cause}") from error
 
