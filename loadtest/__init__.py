@@ -1,0 +1,1 @@
+"""Load tests: whole days of campaigns against a real server."""

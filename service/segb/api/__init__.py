@@ -1,0 +1,1 @@
+"""The HTTP API: schemas, routes, the bearer key and refusals."""

@@ -1,0 +1,63 @@
+"""What every request passes through. These are plain ASGI, which costs far less than BaseHTTPMiddleware."""
+
+import hmac
+import time
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from segb.serving.metrics import Metrics
+
+OPEN_PATHS = {"/healthz", "/readyz", "/metrics"}
+
+
+@dataclass
+class KeepEscapes:
+    """Routes on the path as it was sent, so that an escaped slash or newline stays inside its id."""
+
+    app: ASGIApp
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            scope["path"] = scope["raw_path"].decode(errors="replace")
+        await self.app(scope, receive, send)
+
+
+@dataclass
+class RequireKey:
+    """Refuses before the body is read."""
+
+    app: ASGIApp
+    key: str
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] in OPEN_PATHS or self._holds_key(Headers(scope=scope)):
+            await self.app(scope, receive, send)
+        else:
+            refusal = JSONResponse({"detail": "Send the bearer key."}, 401, {"WWW-Authenticate": "Bearer"})
+            await refusal(scope, receive, send)
+
+    def _holds_key(self, headers: Headers) -> bool:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        return scheme.lower() == "bearer" and hmac.compare_digest(token.encode("latin-1"), self.key.encode())
+
+
+@dataclass
+class TimeRequests:
+    app: ASGIApp
+    metrics: Metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began = time.perf_counter()
+
+        async def timed_send(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                # The route's pattern, never the path: ids must not become labels.
+                route = getattr(scope.get("route"), "path_format", "other")
+                seconds = time.perf_counter() - began
+                self.metrics.request_seconds.labels(route, message["status"]).observe(seconds)
+            await send(message)
+
+        await self.app(scope, receive, timed_send)

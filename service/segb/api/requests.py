@@ -1,0 +1,121 @@
+"""What the ad engine sends, and its limits."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, ValidationInfo, field_validator
+from pydantic_core import PydanticCustomError
+
+from segb.bidding import records
+from segb.history.entries import Question
+
+MAX_BODY_BYTES = 4 * 2**20
+MAX_BATCH_BODY_BYTES = 16 * 2**20
+MAX_BATCH_REQUESTS = 10_000
+MAX_PVALUES = 100_000
+MAX_ID_CHARACTERS = 256
+MAX_STEPS = 1440
+MAX_NUMBER = 1e18
+MIN_TARGET = 1e-18
+
+Amount = Annotated[float, Field(strict=True, ge=0, le=MAX_NUMBER, allow_inf_nan=False)]
+Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARACTERS)]
+
+EXAMPLE: dict[str, Any] = {
+    "campaign_id": "shoes",
+    "period_id": "monday",
+    "step": 0,
+    "budget": 500,
+    "target_cpa": 20,
+}
+
+
+class _Closed(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # a misspelt limit must not be ignored
+
+
+class Totals(_Closed):
+    """Running sums over the steps before this one. An absent optional total is unknown, not zero."""
+
+    opportunities: Amount
+    wins: Amount
+    cost: Amount
+    expected_conversions: Amount
+    pvalue_sum: Amount
+    conversions: Amount | None = None
+    matured_expected_conversions: Amount | None = None
+    bid_sum: Amount | None = None
+    price_sum: Amount | None = None
+
+
+class Forecast(_Closed):
+    """The coming step's traffic."""
+
+    opportunities: Amount
+    mean_pvalue: Amount
+
+
+NOTHING_YET = Totals(opportunities=0, wins=0, cost=0, expected_conversions=0, pvalue_sum=0)
+
+
+class BidRequest(_Closed):
+    model_config = ConfigDict(json_schema_extra={"examples": [EXAMPLE]})
+
+    campaign_id: Id
+    period_id: Id
+    steps: int = Field(48, strict=True, ge=1, le=MAX_STEPS, description="The period's length.")
+    step: int = Field(strict=True, ge=0, description="Counts from 0. Equal to `steps`, it closes the period.")
+    budget: Amount
+    target_cpa: Amount
+    totals: Totals | None = Field(None, validate_default=True, description="Required after step 0.")
+    forecast: Forecast | None = None
+    pvalues: Annotated[list[Amount], Field(max_length=MAX_PVALUES, fail_fast=True)] | None = None
+    max_multiplier: Amount | None = Field(None, description="0 pauses the campaign.")
+    min_multiplier: Amount | None = None
+    revision: int = Field(0, strict=True, ge=0, lt=2**63, description="Raised when the settings change.")
+
+    # Each validator sees the fields declared above its own, if they were valid.
+
+    @field_validator("step")
+    @classmethod
+    def _within_period(cls, step: int, info: ValidationInfo) -> int:
+        if step > info.data.get("steps", step):
+            raise ValueError("step must not be past steps")
+        return step
+
+    @field_validator("target_cpa")
+    @classmethod
+    def _above_zero(cls, target: float) -> float:
+        if target < MIN_TARGET:
+            raise ValueError(f"target_cpa must be at least {MIN_TARGET}")
+        return target
+
+    @field_validator("totals")
+    @classmethod
+    def _given_after_the_start(cls, totals: Totals | None, info: ValidationInfo) -> Totals | None:
+        if totals is None and info.data.get("step", 0) > 0:
+            raise PydanticCustomError("missing", "Field required after step 0")
+        return totals
+
+    @field_validator("min_multiplier")
+    @classmethod
+    def _below_the_ceiling(cls, floor: float | None, info: ValidationInfo) -> float | None:
+        ceiling = info.data.get("max_multiplier")
+        if floor and ceiling and floor > ceiling:  # a ceiling of 0 is a pause, whatever the floor
+            raise ValueError("min_multiplier must not be above max_multiplier")
+        return floor
+
+    def question(self) -> Question:
+        values = vars(self) | vars(self.totals or NOTHING_YET)
+        if self.forecast:
+            values |= {f"forecast_{name}": value for name, value in vars(self.forecast).items()}
+        record = np.array([values.get(name) for name in COLUMNS], np.float64)  # None becomes NaN
+        return Question(self.campaign_id, self.period_id, self.revision, record)
+
+
+COLUMNS = [column.name.lower() for column in records.Field]
+
+
+class BatchRequest(_Closed):
+    # Each item is validated in its turn, so that a bad one fails alone.
+    requests: list[SkipValidation[BidRequest]] = Field(max_length=MAX_BATCH_REQUESTS)

@@ -1,0 +1,30 @@
+"""Health, readiness and metrics."""
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from segb.serving.inference import Inference
+from segb.serving.metrics import Metrics
+
+
+def status_routes(inference: Inference, metrics: Metrics) -> APIRouter:
+    router = APIRouter(tags=["status"])
+
+    @router.get("/healthz")
+    async def health() -> dict[str, str]:
+        """The process is alive."""
+        return {"status": "ok"}
+
+    @router.get("/readyz")
+    async def readiness() -> dict[str, str]:
+        """A worker listens only once its model is warm. It stays ready without its store, to fall back."""
+        model = inference.model
+        return {"status": "ready", "model_version": model.version, "provider": model.provider}
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    def show_metrics() -> Response:  # not async: it reads every worker's files
+        """Prometheus metrics, summed over the workers."""
+        return Response(metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    return router

@@ -1,0 +1,97 @@
+"""The `segb` command."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from segb.errors import SegbError
+from segb.runtime.device import Device
+from segb.settings import Settings
+from segb_training.cli import app as training_commands
+
+TRAIN_EXTRA = {"duckdb", "httpx", "onnx", "onnxscript", "safetensors", "torch", "tqdm"}
+DEFAULTS = Settings()
+
+# Rich tracebacks can print local variables, and those hold secrets.
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(training_commands)
+
+
+@app.callback()
+def segb() -> None:
+    """Train a bidding model on auction logs, and serve it."""
+
+
+@app.command()
+def serve(
+    model: Annotated[
+        Path, typer.Option(envvar="SEGB_MODEL", show_default="the starter model", help="A bundle's folder.")
+    ] = DEFAULTS.model,
+    host: Annotated[
+        str, typer.Option(envvar="SEGB_HOST", help="Any address but loopback needs SEGB_API_KEY.")
+    ] = DEFAULTS.host,
+    port: Annotated[int, typer.Option(envvar="SEGB_PORT", min=0, max=65535)] = DEFAULTS.port,
+    workers: Annotated[
+        int, typer.Option(envvar="SEGB_WORKERS", min=1, help="Processes that answer requests.")
+    ] = DEFAULTS.workers,
+    redis_url: Annotated[
+        str | None, typer.Option(envvar="SEGB_REDIS_URL", help="Keep history in this Redis, not in SQLite.")
+    ] = None,
+    state_dir: Annotated[
+        Path, typer.Option(envvar="SEGB_STATE_DIR", help="The folder of the SQLite history.")
+    ] = DEFAULTS.state_dir,
+    device: Annotated[
+        Device, typer.Option(envvar="SEGB_DEVICE", help="Where the model runs.")
+    ] = DEFAULTS.device,
+    threads: Annotated[
+        int, typer.Option(envvar="SEGB_THREADS", min=1, help="Inference threads in each worker.")
+    ] = DEFAULTS.threads,
+    deadline_ms: Annotated[
+        int, typer.Option(envvar="SEGB_DEADLINE_MS", min=1, help="The time allowed for POST /bid.")
+    ] = DEFAULTS.deadline_ms,
+    batch_deadline_ms: Annotated[
+        int, typer.Option(envvar="SEGB_BATCH_DEADLINE_MS", min=1, help="The same for POST /bid/batch.")
+    ] = DEFAULTS.batch_deadline_ms,
+    history_ttl_seconds: Annotated[
+        int,
+        typer.Option(envvar="SEGB_HISTORY_TTL_SECONDS", min=1, help="A history's life after its last write."),
+    ] = DEFAULTS.history_ttl_seconds,
+    max_pending: Annotated[
+        int, typer.Option(envvar="SEGB_MAX_PENDING", min=1, help="Bids a worker holds before it answers 503.")
+    ] = DEFAULTS.max_pending,
+) -> None:
+    """Answer POST /bid. SEGB_API_KEY sets a bearer key."""
+    from segb.server import run  # the other commands need no web server
+
+    run(
+        Settings(
+            model=model,
+            host=host,
+            port=port,
+            workers=workers,
+            redis_url=redis_url,
+            state_dir=state_dir,
+            device=device,
+            threads=threads,
+            deadline_ms=deadline_ms,
+            batch_deadline_ms=batch_deadline_ms,
+            history_ttl_seconds=history_ttl_seconds,
+            max_pending=max_pending,
+            api_key=os.environ.get("SEGB_API_KEY", "").strip() or None,  # never a flag, which `ps` would show
+        )
+    )
+
+
+def main() -> None:
+    try:
+        app(prog_name="segb")
+    except SegbError as error:
+        sys.exit(f"Error: {error}")
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        if package not in TRAIN_EXTRA:
+            raise
+        sys.exit(f"Error: this command needs {package}. Install the `train` extra: pip install '.[train]'")

@@ -1,0 +1,101 @@
+"""Histories in one SQLite file, shared by the workers of one machine."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import TypeVar
+
+from segb.errors import SegbError
+from segb.history.codec import CHECKSUM_BYTES
+from segb.history.store import Change, StoreError, WriteRefusedError
+
+FILE_NAME = "history.sqlite3"
+SCHEMA = """
+PRAGMA journal_mode = WAL;
+CREATE TABLE IF NOT EXISTS histories (key TEXT PRIMARY KEY, expires_at REAL NOT NULL, value BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS histories_by_expiry ON histories (expires_at);
+"""
+SELECT = "SELECT CAST(value AS BLOB) FROM histories WHERE key = ? AND expires_at > ?"
+PURGE = "DELETE FROM histories WHERE rowid IN (SELECT rowid FROM histories WHERE expires_at <= ? LIMIT ?)"
+
+Result = TypeVar("Result")
+
+
+class SqliteStore:
+    def __init__(self, folder: Path, ttl_seconds: float, lock_wait_seconds: float) -> None:
+        path = folder / FILE_NAME
+        self.name = str(path)
+        self._ttl_seconds = ttl_seconds
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(path)) as database:
+                database.executescript(SCHEMA)
+            # Two connections, so that a read never waits behind a write's lock or checkpoint.
+            self._reader = _Connection(path, lock_wait_seconds)
+            self._writer = _Connection(path, lock_wait_seconds)
+        except (OSError, sqlite3.Error) as error:
+            raise SegbError(f"Cannot keep history in {path}: {error}. Choose another --state-dir.") from error
+
+    async def read(self, keys: Sequence[str]) -> list[bytes]:
+        return await self._reader.run(lambda database: [_select(database, key) for key in keys])
+
+    async def swap(self, changes: Sequence[Change]) -> Sequence[bytes | WriteRefusedError | None]:
+        try:
+            return await self._writer.run(lambda database: self._swap(database, changes))
+        except StoreError as error:  # the transaction was rolled back
+            return [WriteRefusedError(str(error)) for _ in changes]
+
+    async def delete(self, key: str) -> None:
+        await self._writer.run(
+            lambda database: database.execute("DELETE FROM histories WHERE key = ?", [key]).rowcount
+        )
+
+    async def close(self) -> None:
+        await self._reader.close()
+        await self._writer.close()
+
+    def _swap(self, database: sqlite3.Connection, changes: Sequence[Change]) -> list[bytes | None]:
+        results: list[bytes | None] = []
+        with database:
+            database.execute("BEGIN IMMEDIATE")
+            now = time.time()
+            for change in changes:
+                current = _select(database, change.key)
+                if current[:CHECKSUM_BYTES] == change.expected_checksum:
+                    row = (change.key, now + self._ttl_seconds, change.new)
+                    database.execute("REPLACE INTO histories VALUES (?, ?, ?)", row)
+                    results.append(None)
+                else:
+                    results.append(current)
+            database.execute(PURGE, (now, 2 * len(changes)))  # faster than rows are added, and never long
+        return results
+
+
+class _Connection:
+    """A connection with a thread of its own, which keeps SQLite off the event loop."""
+
+    def __init__(self, path: Path, lock_wait_seconds: float) -> None:
+        self._database = sqlite3.connect(
+            path, timeout=lock_wait_seconds, isolation_level=None, check_same_thread=False
+        )
+        self._database.execute("PRAGMA synchronous = NORMAL")  # a commit outlives a kill, without an fsync
+        self._thread = ThreadPoolExecutor(1, "sqlite")
+
+    async def run(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work, self._database)
+        except sqlite3.Error as error:
+            raise StoreError(str(error)) from error
+
+    async def close(self) -> None:
+        await self.run(sqlite3.Connection.close)
+        self._thread.shutdown()
+
+
+def _select(database: sqlite3.Connection, key: str) -> bytes:
+    row = database.execute(SELECT, (key, time.time())).fetchone()
+    return row[0] if row else b""

@@ -1,0 +1,78 @@
+"""Starts the service: checks first, then one worker or several."""
+
+import gc
+import logging
+import os
+from ipaddress import ip_address
+from tempfile import TemporaryDirectory
+
+import uvicorn
+from fastapi import FastAPI
+from pydantic import TypeAdapter
+
+from segb.api.app import create_app
+from segb.errors import SegbError
+from segb.history.redis_store import RedisStore
+from segb.history.sqlite_store import SqliteStore
+from segb.history.store import Store
+from segb.serving.inference import load_model
+from segb.serving.metrics import SHARED_FOLDER_VARIABLE
+from segb.settings import Settings
+
+WORKER_SETTINGS_VARIABLE = "SEGB_WORKER_SETTINGS"
+KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep theirs, so that they are the ones to close
+
+logger = logging.getLogger(__name__)
+
+
+def run(settings: Settings) -> None:
+    if not settings.api_key and not _is_loopback(settings.host):
+        raise SegbError(f"Listening on {settings.host!r} would let others set bids. Set SEGB_API_KEY first.")
+    if settings.workers == 1:
+        _listen(_build(settings), settings)
+        return
+    _build(settings)  # what would stop each worker stops the start here, with one message
+    with TemporaryDirectory(prefix="segb-metrics-") as folder:
+        os.environ[SHARED_FOLDER_VARIABLE] = folder
+        os.environ[WORKER_SETTINGS_VARIABLE] = TypeAdapter(Settings).dump_json(settings).decode()
+        _listen(f"{__name__}:{worker_app.__name__}", settings)
+
+
+def worker_app() -> FastAPI:
+    return _build(TypeAdapter(Settings).validate_json(os.environ[WORKER_SETTINGS_VARIABLE]))
+
+
+def open_store(settings: Settings) -> Store:
+    deadline_seconds = settings.deadline_ms / 1000
+    if settings.redis_url:
+        return RedisStore(settings.redis_url, settings.history_ttl_seconds, max(deadline_seconds, 1.0))
+    return SqliteStore(settings.state_dir, settings.history_ttl_seconds, deadline_seconds / 2)
+
+
+def _build(settings: Settings) -> FastAPI:
+    logging.basicConfig(level=logging.INFO, format="%(levelname)s:     %(message)s")
+    model = load_model(settings.model, settings.device, settings.threads)
+    store = open_store(settings)
+    app = create_app(settings, model, store)
+    logger.info("Model %s on %s, history in %s", model.version, model.provider, store.name)
+    gc.freeze()  # a full collection then skips the libraries' objects, and pauses no request for long
+    return app
+
+
+def _listen(app: FastAPI | str, settings: Settings) -> None:
+    uvicorn.run(
+        app,
+        factory=isinstance(app, str),
+        host=settings.host,
+        port=settings.port,
+        workers=settings.workers,
+        access_log=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+    )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,89 @@
+"""The rules for answering one question: which is stale, which is a repeat, and who decides the rest."""
+
+import asyncio
+from dataclasses import dataclass
+
+from segb.bidding.decide import noise_seed, stop_reason
+from segb.history.codec import encode
+from segb.history.entries import Decision, History, Question
+from segb.history.store import Change, StoreError, WriteRefusedError, history_key
+from segb.serving.histories import Histories
+from segb.serving.inference import Inference
+
+DECIDING_SHARE = 0.7  # of the time allowed. The rest is kept to fall back and to record.
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """Times on the event loop's clock."""
+
+    decide_by: float
+    answer_by: float
+
+    @classmethod
+    def after(cls, milliseconds: float) -> "Deadline":
+        now, seconds = asyncio.get_running_loop().time(), milliseconds / 1000
+        return cls(now + DECIDING_SHARE * seconds, now + seconds)
+
+    @property
+    def passed(self) -> bool:
+        return asyncio.get_running_loop().time() >= self.answer_by
+
+
+@dataclass(frozen=True)
+class Answer:
+    decision: Decision
+    recorded: bool
+
+
+@dataclass(frozen=True)
+class Stale:
+    latest_step: int
+    latest_revision: int
+
+
+class Bidder:
+    def __init__(self, histories: Histories, inference: Inference) -> None:
+        self._histories = histories
+        self._inference = inference
+
+    async def answer(self, question: Question, deadline: Deadline) -> Answer | Stale:
+        if deadline.passed:  # an item far down a batch
+            return await self._unrecorded(question, History(), "deadline")
+        key = history_key(question.campaign_id, question.period_id)
+        try:
+            stored = await self._histories.read(key, deadline.answer_by)
+        except StoreError:
+            return await self._unrecorded(question, History(), "history_unavailable")
+
+        while True:  # again only if another request wrote first; the deadline ends it
+            history = self._histories.decode(stored)
+            if history is None:
+                return await self._unrecorded(question, History(), "history_newer")
+            if history.is_ahead_of(question):
+                return Stale(history.latest_step, history.latest_revision)
+            if history.already_answered(question):
+                return Answer(history.decision(-1), recorded=True)
+
+            decision = await self._decide(question, history, deadline)
+            change = Change(key, stored, encode(history.with_answer(question, decision)))
+            try:
+                theirs = await self._histories.swap(change, deadline.answer_by)
+            except WriteRefusedError:
+                return await self._unrecorded(question, history, "history_unavailable")
+            except StoreError:
+                # The write may yet land, so any other answer could leave a history that was never served.
+                return Answer(decision, recorded=False)
+            if theirs is None:
+                return Answer(decision, recorded=True)
+            stored = theirs
+
+    async def _decide(self, question: Question, history: History, deadline: Deadline) -> Decision:
+        records = history.records_for(question)
+        if reason := stop_reason(question.record[None])[0]:
+            return await self._inference.fall_back(records, reason)  # a guardrail needs no model
+        seed = noise_seed(question.campaign_id, question.period_id, question.step)
+        return await self._inference.decide(records, seed, deadline.decide_by)
+
+    async def _unrecorded(self, question: Question, history: History, reason: str) -> Answer:
+        return Answer(await self._inference.fall_back(history.records_for(question), reason), recorded=False)

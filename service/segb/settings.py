@@ -1,0 +1,26 @@
+"""How a server is set up. `segb serve --help` explains each setting."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+from segb.runtime.bundle import STARTER
+from segb.runtime.device import Device
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: Path = STARTER
+    host: str = "127.0.0.1"
+    port: int = 8000
+    workers: int = 1
+    redis_url: str | None = field(default=None, repr=False)
+    state_dir: Path = field(default_factory=lambda: user_state_path("segb"))
+    device: Device = Device.AUTO
+    threads: int = 1
+    deadline_ms: int = 80
+    batch_deadline_ms: int = 20_000
+    history_ttl_seconds: int = 48 * 3600
+    max_pending: int = 1024
+    api_key: str | None = field(default=None, repr=False)

@@ -1,0 +1,30 @@
+"""Real servers for tests. `loadtest.processes` gives the process and its log as well as the address."""
+
+import time
+from contextlib import contextmanager
+
+from loadtest.processes import redis_process, segb_process
+
+# A busy machine must not turn a model's answer into a fallback.
+GENEROUS = {"SEGB_DEADLINE_MS": "30000", "SEGB_BATCH_DEADLINE_MS": "120000"}
+
+
+@contextmanager
+def redis_server(*flags):
+    """Yields the URL of a new, empty Redis."""
+    with redis_process(*flags) as server:
+        yield server.url
+
+
+@contextmanager
+def segb_server(*flags, env=None):
+    """Yields the base URL of a ready `segb serve`, with an empty history unless the flags name one."""
+    with segb_process(*map(str, flags), env=GENEROUS | (env or {})) as server:
+        yield server.url
+
+
+def wait_until(condition, seconds=30):
+    give_up = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < give_up, "the condition never held"
+        time.sleep(0.02)
