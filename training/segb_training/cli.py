@@ -1,8 +1,115 @@
 """The commands that work on logs and datasets. Each imports its libraries only when it runs."""
 
+import json
+import math
+import os
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
+from typer import Argument, Option
+
+from segb.errors import SegbError
 
 app = typer.Typer()
+
+DatasetPath = Annotated[Path, Argument(help="A folder from `segb prepare` or `segb simulate`.")]
+DatasetOut = Annotated[Path, Option(help="The dataset folder to write.")]
+Seed = Annotated[int, Option(min=0)]
+
+
+@app.command()
+def prepare(
+    logs: Annotated[list[Path], Argument(help="Log files or folders, plain or gzipped.")],
+    out: DatasetOut,
+    steps: Annotated[int | None, Option(min=1, help="Steps in a period, where the log does not say.")] = None,
+) -> None:
+    """Turn logs into a dataset."""
+    from segb_training.data.prepare import prepare
+
+    print(prepare(logs, out, steps))
+
+
+@app.command()
+def simulate(
+    market: Annotated[Literal["sparse", "dense"], Option()],
+    out: DatasetOut,
+    periods: Annotated[int, Option(min=1, help="Days, of 48 campaigns each.")] = 21,
+    steps: Annotated[int, Option(min=1, max=288, help="Steps in a day.")] = 48,
+    seed: Seed = 0,
+) -> None:
+    """Make a dataset from a simulated market."""
+    from segb_training.data.load import save_dataset
+    from segb_training.market.simulate import simulate
+
+    simulated = simulate(market, periods, steps, seed)
+    save_dataset(simulated, out)
+    print(f"Wrote {len(simulated):,} campaign periods of {steps} steps to {out}.")
+
+
+@app.command()
+def train(
+    dataset: DatasetPath,
+    out: Annotated[Path, Option(help="The bundle folder to write. A killed run resumes from it.")],
+    preset: Literal["small", "paper"] = "small",
+    seed: Seed = 0,
+    changes: Annotated[list[str] | None, Option("--set", help="Change a setting: grpo.group=8.")] = None,
+    name: Annotated[str | None, Option(help="Begins the model's version. Default: the preset.")] = None,
+    before_grpo: Annotated[Path | None, Option(help="Also write the model as it was before GRPO.")] = None,
+) -> None:
+    """Train a model bundle on a dataset."""
+    from segb_training.data.load import load_dataset
+    from segb_training.evaluation.text import validation_text
+    from segb_training.settings import PRESETS
+    from segb_training.train import train
+
+    settings = PRESETS[preset].changed([f"seed={seed}", *(changes or [])])
+    manifest = train(load_dataset(dataset), out, settings, name or preset, before_grpo)
+    print(validation_text(manifest.validation))
+    print(f"Wrote {manifest.model_version} to {out}.")
+
+
+# An option takes one value, so the further scales of `--budget-scale 0.5 1 1.5` arrive as arguments.
+@app.command()
+def evaluate(
+    dataset: DatasetPath,
+    more_scales: Annotated[list[float] | None, Argument(hidden=True, metavar="")] = None,
+    model: Annotated[Path | None, Option(help="A bundle. Default: the starter model.")] = None,
+    url: Annotated[str | None, Option(help="A running server. SEGB_API_KEY holds its key.")] = None,
+    budget_scale: Annotated[list[float] | None, Option(help="One or more factors on every budget.")] = None,
+    validation: Annotated[
+        bool, Option("--validation", help="Only the periods that training holds out.")
+    ] = False,
+    target_return: Annotated[float | None, Option(min=0, help="For studies: replaces the bundle's.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Replay a dataset against a model, beside the pacing controller, a constant multiplier and the oracle."""
+    from segb.runtime.bundle import STARTER, read_bundle
+    from segb.runtime.onnx_model import OnnxModel
+    from segb_training.data.load import load_dataset
+    from segb_training.evaluation.bidders import constant_bidder, controller_bidder, model_bidder
+    from segb_training.evaluation.evaluate import run_trials, summarise
+    from segb_training.evaluation.remote import RemoteBidder
+    from segb_training.evaluation.text import evaluation_text
+    from segb_training.market.replay import Bidder
+
+    if url and (model or target_return is not None):
+        raise SegbError("--url evaluates the server's own model, so it takes no --model or --target-return.")
+    if more_scales and not budget_scale:
+        raise SegbError("Put --budget-scale before the scales.")
+    scales = [*(budget_scale or [1.0]), *(more_scales or [])]
+    if not all(0 < scale < math.inf for scale in scales):
+        raise SegbError("--budget-scale must be a number above 0.")
+    periods = load_dataset(dataset)
+    with ExitStack() as stack:
+        bidder: Bidder
+        if url:
+            bidder = stack.enter_context(closing(RemoteBidder(url, os.environ.get("SEGB_API_KEY"))))
+        else:
+            local = OnnxModel(read_bundle(model or STARTER))
+            local.target_return = local.target_return if target_return is None else target_return
+            bidder = model_bidder(local)
+        bidders = {"model": bidder, "controller": controller_bidder, "constant": constant_bidder}
+        summary = summarise(run_trials(periods.split()[1] if validation else periods, bidders, scales))
+    print(json.dumps(summary, indent=1) if as_json else evaluation_text(summary))

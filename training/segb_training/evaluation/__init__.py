@@ -1,0 +1,1 @@
+"""Scores of bidders under replay."""

@@ -1,0 +1,40 @@
+"""The bidders that replay compares. All but the constant go through the code behind POST /bid."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from segb.bidding.decide import Decisions, Model, decide, fall_back, noise_seed
+from segb.bidding.records import Field, Floats
+from segb_training.market.replay import Bidder
+
+Keys = Sequence[tuple[str, str]]
+
+
+def replay_period_id(period_id: str) -> str:
+    """The id that a replayed period is bid under, so that on a live server it meets no real history."""
+    return f"replay:{period_id}"
+
+
+def model_bidder(model: Model) -> Bidder:
+    def bid(records: Floats, keys: Keys) -> Decisions:
+        step = int(records[0, -1, Field.STEP])
+        seeds = [noise_seed(campaign, replay_period_id(period), step) for campaign, period in keys]
+        return decide(records, model, seeds)
+
+    return bid
+
+
+def controller_bidder(records: Floats, _: Keys) -> Decisions:
+    return fall_back(records, "baseline")
+
+
+def constant_bidder(records: Floats, _: Keys) -> Decisions:
+    """Multiplier = target CPA, until the budget ends."""
+    count = len(records)
+    target, uncapped, no_plan = (
+        records[:, -1, Field.TARGET_CPA],
+        np.full(count, np.inf),
+        np.full(count, np.nan),
+    )
+    return Decisions(target, uncapped, np.full(count, "fallback"), np.full(count, "baseline"), no_plan)

@@ -1,0 +1,102 @@
+"""Planner and policy to a bundle of ONNX graphs, checked against PyTorch before anything is replaced."""
+
+import logging
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from segb.bidding.features import PLANNED, Singles
+from segb.errors import SegbError
+from segb.runtime.bundle import MANIFEST, PLANNER, POLICY, Bundle, Contents, Manifest, checksum
+from segb.runtime.onnx_model import OnnxModel
+from segb_training.models.torch_model import TorchModel
+from segb_training.settings import Settings
+
+TOLERANCE = 1e-3  # on a planned feature, and on log(multiplier)
+
+
+def build_bundle(
+    model: TorchModel,
+    name: str,
+    settings: Settings,
+    data_fingerprint: str,
+    validation: dict[str, Any],
+    states: Singles,
+) -> Bundle:
+    """`states` [batch, context, features] are real ones, to trace and to compare on."""
+    count, diffusion_steps = len(states), model.planner.diffusion.steps
+    planner_inputs = {"noise": torch.zeros(count, diffusion_steps, len(PLANNED))}
+    policy_inputs = {"returns": torch.ones(count, model.context), "plan": torch.zeros(count, len(PLANNED))}
+    files = {
+        PLANNER: _graph(model.planner, {"states": torch.as_tensor(states)} | planner_inputs, "next_state"),
+        POLICY: _graph(model.policy, {"states": torch.as_tensor(states)} | policy_inputs, "action"),
+    }
+    checksums = {file: checksum(content) for file, content in files.items()}
+    contents = Contents(
+        model_version=f"{name}-{checksum(repr((checksums, model.target_return)).encode())[:6]}",
+        checksums=checksums,
+        context=model.context,
+        diffusion_steps=diffusion_steps,
+        target_return=model.target_return,
+        settings=settings.model_dump(),
+        data_fingerprint=data_fingerprint,
+        validation=validation,
+    )
+    bundle = Bundle(Manifest.seal(contents), files)
+    check_parity(model, OnnxModel(bundle), states)
+    return bundle
+
+
+def check_parity(model: TorchModel, exported: OnnxModel, states: Singles) -> None:
+    for batch in (states, states[:1]):
+        seeds = range(len(batch))
+        returns = np.linspace(0, model.target_return, batch[..., 0].size, dtype=np.float32)
+        returns = returns.reshape(batch.shape[:2])
+        plan = model.plan(batch, seeds)
+        gaps = {
+            "planner": np.abs(plan - exported.plan(batch, seeds)).max(),
+            "policy": np.abs(model.act(batch, returns, plan) - exported.act(batch, returns, plan)).max(),
+        }
+        for part, gap in gaps.items():
+            if not gap <= TOLERANCE:
+                raise SegbError(f"Export failed: the {part} differs by {gap:.3g} between ONNX and PyTorch.")
+
+
+def write_bundle(bundle: Bundle, out: Path) -> None:
+    """The manifest lands last. Until then its checksums refuse a mix of old and new graphs."""
+    out.mkdir(parents=True, exist_ok=True)
+    files = bundle.files | {MANIFEST: bundle.manifest.model_dump_json(indent=1).encode() + b"\n"}
+    with TemporaryDirectory(dir=out, prefix=".writing-") as scratch:
+        for name, content in files.items():
+            Path(scratch, name).write_bytes(content)
+        for name in files:
+            Path(scratch, name).replace(out / name)
+
+
+def _graph(network: nn.Module, inputs: Mapping[str, Tensor], output: str) -> bytes:
+    batch = torch.export.Dim("batch")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            network.cpu().eval(),
+            tuple(inputs.values()),
+            input_names=list(inputs),
+            output_names=[output],
+            dynamic_shapes=[{0: batch}] * len(inputs),
+            opset_version=20,
+            verbose=False,
+        )
+    assert program is not None
+    proto = program.model_proto
+    # The exporter notes each node's source lines, with the paths of the machine that trained it.
+    graph = proto.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        del part.metadata_props[:]
+    content: bytes = proto.SerializeToString()
+    return content

@@ -1,0 +1,1 @@
+"""Markets to bid in: landscapes, replay, the oracle and simulators."""

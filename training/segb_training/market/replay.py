@@ -1,0 +1,76 @@
+"""Replay: an ad engine that asks a bidder at each step, and looks the outcome up in the landscapes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from segb.bidding.decide import Decisions
+from segb.bidding.records import TOTALS, Field, Floats
+from segb.bidding.score import score
+from segb_training.market.engine import Engine, remember
+from segb_training.market.oracle import affordable_share
+from segb_training.market.periods import OUTCOMES, Periods
+
+# Takes the histories so far, and each one's campaign and period id.
+Bidder = Callable[[Floats, Sequence[tuple[str, str]]], Decisions]
+
+
+@dataclass(frozen=True)
+class Replay:
+    table: Floats  # [periods, steps, Field]: each step's own outcome, and the multiplier applied
+    histories: Floats  # [periods, steps, Field]: the records that the bidder was sent
+    source: NDArray[np.str_]  # [periods, steps]; empty where the bidder was not asked
+    capped: NDArray[np.bool_]  # [periods, steps]: the spend cap bound before the budget did
+    planned_budget: Floats  # [periods, steps]
+    true_rate: Floats  # [periods]: real conversions for each expected one
+
+    @property
+    def cost(self) -> Floats:
+        return np.asarray(self.table[..., Field.COST].sum(axis=1))
+
+    @property
+    def conversions(self) -> Floats:
+        return np.asarray(self.table[..., Field.EXPECTED_CONVERSIONS].sum(axis=1) * self.true_rate)
+
+    @property
+    def score(self) -> Floats:
+        return score(self.conversions, self.cost, self.table[:, -1, Field.TARGET_CPA])
+
+
+def replay(periods: Periods, bidder: Bidder, engine: Engine | None = None) -> Replay:
+    engine = engine or Engine.reliable(periods)
+    table = periods.table.copy()
+    table[..., TOTALS] = 0.0
+    histories = np.full_like(table, np.nan)
+    source = np.full(table.shape[:2], "", dtype="U9")
+    capped = np.zeros(table.shape[:2], dtype=bool)
+    planned_budget = np.full(table.shape[:2], np.nan)
+    keys = list(zip(periods.campaign_ids.tolist(), periods.period_ids.tolist(), strict=True))
+    # Without an answer the engine keeps its last multiplier and what is left of its cap.
+    multiplier, cap = engine.opening_multiplier.copy(), np.full(len(periods), np.inf)
+
+    for step in range(periods.steps):
+        asked = np.flatnonzero(engine.asks[:, step])
+        request = engine.request(periods, table, step)
+        remember(histories, request, step, engine.asks)
+        if len(asked):
+            decisions = bidder(histories[asked, : step + 1], [keys[row] for row in asked])
+            multiplier[asked], cap[asked] = decisions.multiplier, decisions.spend_cap
+            histories[asked, step, Field.MULTIPLIER] = decisions.multiplier
+            source[asked, step], planned_budget[asked, step] = decisions.source, decisions.planned_budget
+
+        outcome = periods.market.at(step, multiplier[:, None])[:, 0]
+        remaining = request[:, Field.BUDGET] - request[:, Field.COST]
+        share = affordable_share(outcome[:, 1], np.minimum(cap, remaining))
+        capped[:, step] = (share < 1) & (cap < remaining * (1 - 1e-9))
+        now = table[:, step]
+        for field in (Field.OPPORTUNITIES, Field.PVALUE_SUM, Field.PRICE_SUM):
+            now[:, field] = periods.table[:, step, field]
+        now[:, OUTCOMES] = outcome * share[:, None]
+        now[:, Field.MULTIPLIER] = multiplier
+        now[:, Field.BID_SUM] = multiplier * now[:, Field.PVALUE_SUM]
+        now[:, Field.CONVERSIONS] = engine.conversions(now[:, Field.EXPECTED_CONVERSIONS], step)
+        cap -= now[:, Field.COST]
+    return Replay(table, histories, source, capped, planned_budget, engine.true_rate)

@@ -1,0 +1,122 @@
+"""Training settings, and the two presets."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from segb.errors import SegbError
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Schedule(Section):
+    updates: NonNegativeInt
+    batch: PositiveInt = 64  # windows of `context` ticks
+    learning_rate: PositiveFloat = 1e-3
+    weight_decay: NonNegativeFloat = 0.01
+
+
+class Network(Schedule):
+    layers: PositiveInt = 2
+    heads: PositiveInt = 4
+    width: PositiveInt = 64
+    context: Annotated[int, Field(ge=1, le=48)] = 8
+    dropout: Share = 0.0
+
+    @model_validator(mode="after")
+    def _heads_share_the_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError("width must be a multiple of heads")
+        return self
+
+
+class PlannerSettings(Network):
+    denoiser_width: PositiveInt = 64
+    diffusion_steps: PositiveInt = 38
+    # The paper's linear schedule ends far from the pure noise that sampling starts with.
+    noise_schedule: Literal["cosine", "linear"] = "cosine"
+    guidance: NonNegativeFloat = 1.0
+    condition_dropout: Share = 0.2
+    temperature: NonNegativeFloat = 0.3  # scales the sampling noise: one plan should be a likely one
+
+
+class PolicySettings(Network):
+    target_quantile: Share = 0.9  # of the logged returns; see docs/training.md
+
+
+class CriticSettings(Network):
+    expectile: Share = 0.8
+    discount: Share = 1.0  # the score is not discounted
+    target_rate: Share = 0.02
+
+
+class GrpoSettings(Schedule):
+    group: Annotated[int, Field(ge=2)] = 4
+    deviation: PositiveFloat = 0.15  # of the Gaussian on log(multiplier / target)
+    clip: PositiveFloat = 0.1
+    kl_weight: NonNegativeFloat = 0.1
+    old_policy_updates: PositiveInt = 8  # how long samples come from the same old policy
+
+
+class Settings(Section):
+    seed: NonNegativeInt = 0
+    episodes: PositiveInt = (
+        8000  # fewer logged periods than this are repeated under other budgets and targets
+    )
+    planner: PlannerSettings = PlannerSettings(updates=4000, learning_rate=2e-3)
+    policy: PolicySettings = PolicySettings(updates=3000)
+    critic: CriticSettings = CriticSettings(updates=8000)
+    grpo: GrpoSettings = GrpoSettings(updates=1500, learning_rate=3e-4)
+
+    @property
+    def context(self) -> int:
+        return max(self.planner.context, self.policy.context)
+
+    def changed(self, assignments: Sequence[str]) -> "Settings":
+        """A copy with each `section.name=value` applied."""
+        values = self.model_dump()
+        for assignment in assignments:
+            key, _, value = assignment.partition("=")
+            section, _, name = key.strip().rpartition(".")
+            into = values.get(section) if section else values
+            if not isinstance(into, dict):
+                raise SegbError(f"--set {assignment}: there is no section {section}.")
+            into[name] = value.strip()
+        try:
+            return Settings.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise SegbError(f"--set {'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
+
+
+_PAPER_TRANSFORMER = {"layers": 6, "heads": 8, "width": 512, "context": 28, "dropout": 0.1}
+_PAPER_SCHEDULE = {"updates": 100_000, "batch": 256, "learning_rate": 3e-5}
+PRESETS = {
+    "small": Settings(),
+    # Table 5. The paper gives no number of updates.
+    "paper": Settings.model_validate(
+        {
+            "planner": _PAPER_SCHEDULE
+            | {"layers": 8, "heads": 16, "width": 512, "context": 48, "learning_rate": 1e-5}
+            | {"denoiser_width": 256, "guidance": 0.2},
+            "policy": _PAPER_TRANSFORMER | _PAPER_SCHEDULE,
+            "critic": _PAPER_TRANSFORMER | _PAPER_SCHEDULE | {"discount": 0.99},
+            "grpo": _PAPER_SCHEDULE | {"updates": 10_000},
+        }
+    ),
+}

@@ -1,0 +1,158 @@
+"""Periods as the networks see them: states, actions and scores at each tick, and batches of windows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from segb.bidding.features import INDEX, PLANNED, observe, returns_to_go
+from segb.bidding.records import FORECAST, TOTALS, Field, Floats
+from segb.bidding.timeline import TICKS
+from segb.errors import SegbError
+from segb_training.data.dataset import Dataset
+from segb_training.market.engine import Engine, remember
+from segb_training.market.oracle import affordable_share
+from segb_training.market.periods import OUTCOMES, Periods
+from segb_training.models.changes import COLUMNS
+
+BUDGET_RANGE = (-1.0, 0.6)  # log factors for a relabelled copy
+TARGET_RANGE = (-0.3, 0.3)
+CHUNK = 1024  # periods observed at once
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Every tensor is [episodes, ticks, ...]. A whole episode has a last tick for the period's close."""
+
+    states: Tensor
+    scores: Tensor  # so far, as the bidder was told
+    actions: Tensor
+    rewards: Tensor  # the gain in true score
+    returns: Tensor  # the rewards still to come
+    following: Tensor  # the PLANNED features of the next state
+    plans: Tensor  # the planner's sample of them
+    acted: Tensor  # a decision was made: the campaign was live, asked, and bid
+    continues: Tensor  # there is more to score after this tick; true where a log is merely cut short
+    foreseeable: Tensor  # `following` was observed
+    finished: Tensor  # the log runs to the end, so `returns` is known
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    @staticmethod
+    def join(parts: Sequence["Episodes"]) -> "Episodes":
+        return Episodes(
+            *(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(Episodes))
+        )
+
+    def returns_to_go(self, target_return: float) -> Tensor:
+        """By the serving rule, which knows nothing of the future."""
+        return torch.as_tensor(returns_to_go(self.scores.cpu().numpy(), target_return)).to(self.scores)
+
+    def windows(self, count: int, ticks: int, device: torch.device) -> "Episodes":
+        """Random runs of `ticks` ticks, each around a decision. As in serving, ticks before the period
+        repeat its first state."""
+        rows = torch.randint(len(self), (count, 1))
+        anchor = torch.multinomial(self.acted[rows[:, 0]].float() + 1e-6, 1)
+        end = (anchor + torch.randint(ticks, (count, 1))).clamp(max=TICKS)
+        at = end + torch.arange(1 - ticks, 1)
+        window = Episodes(
+            *(getattr(self, field.name)[rows, at.clamp(min=0)].to(device) for field in fields(self))
+        )
+        real = (at >= 0).to(device)
+        return replace(window, acted=window.acted & real, foreseeable=window.foreseeable & real)
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    return (values * mask).sum() / mask.expand_as(values).sum().clamp(min=1)
+
+
+def logged_episodes(dataset: Dataset, at_least: int = 0, seed: int = 0) -> Episodes:
+    """The logs as they are, then copies of them under other budgets, targets and engines.
+
+    What a multiplier wins does not depend on the budget or the target, so a copy is as true as the log.
+    """
+    rng = np.random.default_rng(seed)
+    copies = max(-(-at_least // len(dataset)), 1)
+    parts = []
+    for copy in range(copies):
+        for group in dataset.groups:
+            for start in range(0, len(group), CHUNK):
+                periods = group.take(np.arange(start, min(start + CHUNK, len(group))))
+                if copy:
+                    periods = _relabel(periods, rng)
+                # Even a dataset too large for copies has to teach the model about unreliable engines.
+                unreliable = copy > 0 or 0 < at_least <= len(dataset)
+                engine = Engine.unreliable(periods, rng) if unreliable else Engine.reliable(periods)
+                parts.append(observe_periods(periods, engine))
+    episodes = Episodes.join(parts)
+    if not episodes.acted.any():
+        raise SegbError("The dataset holds no bids to learn from: every multiplier is empty or 0.")
+    return episodes
+
+
+def observe_periods(periods: Periods, engine: Engine) -> Episodes:
+    """What the bidder would have seen of logged periods through `engine`, and what they truly scored."""
+    table = periods.table.copy()
+    table[..., OUTCOMES] = np.nan_to_num(table[..., OUTCOMES])
+    seen = observe(_closed_histories(periods, table, engine), TICKS + 1)
+    truth = observe(_closed_histories(periods, table, Engine.reliable(periods)), TICKS + 1)
+
+    step = np.minimum(np.arange(TICKS + 1) * periods.steps // TICKS, periods.steps - 1)
+    now = periods.table[:, step]
+    settings = [Field.BUDGET, Field.TARGET_CPA]
+    # States are measured against the last budget and target, so actions taken under others are left out.
+    settled = (now[..., settings] == now[:, -1:, settings]).all(axis=2)
+    live = (truth.states[..., INDEX["budget_left"]] > 1e-4) & (truth.states[..., INDEX["time_left"]] > 0)
+    asked = engine.asks[:, step] & (step < periods.logged_steps[:, None]) & settled & live
+    acted = asked & (now[..., Field.MULTIPLIER] > 0)
+    ratio = np.where(acted, now[..., Field.MULTIPLIER] / now[..., Field.TARGET_CPA], 1.0)
+    cut = (step >= periods.logged_steps[:, None]) & live
+    following = _next(seen.states[..., COLUMNS])
+    return Episodes(
+        states=torch.as_tensor(seen.states),
+        scores=torch.as_tensor(seen.scores),
+        actions=torch.as_tensor(np.log(ratio), dtype=torch.float32).clamp(-9, 3),
+        rewards=torch.as_tensor(_next(truth.scores) - truth.scores),
+        returns=torch.as_tensor(truth.scores[:, -1:] - truth.scores),
+        following=torch.as_tensor(following),
+        plans=torch.zeros(*acted.shape, len(PLANNED)),
+        acted=torch.as_tensor(acted),
+        continues=torch.as_tensor(_next(live)),
+        foreseeable=torch.as_tensor(acted & _next(engine.asks[:, step] & ~cut) & (step < periods.steps - 1)),
+        finished=torch.as_tensor(~cut.any(axis=1, keepdims=True).repeat(TICKS + 1, axis=1)),
+    )
+
+
+def _next(values: NDArray[Any]) -> NDArray[Any]:
+    return np.concatenate([values[:, 1:], values[:, -1:]], axis=1)
+
+
+def _closed_histories(periods: Periods, table: Floats, engine: Engine) -> Floats:
+    histories = np.full((len(periods), periods.steps + 1, len(Field)), np.nan)
+    for step in range(periods.steps):
+        request = engine.request(periods, table, step)
+        request[:, Field.MULTIPLIER] = table[:, step, Field.MULTIPLIER]
+        remember(histories, request, step, engine.asks)
+    close = histories[:, -1]
+    close[:] = request
+    close[:, Field.STEP] += 1
+    close[:, TOTALS] += table[:, -1, TOTALS]
+    close[:, FORECAST] = np.nan
+    return histories
+
+
+def _relabel(periods: Periods, rng: np.random.Generator) -> Periods:
+    """The same bids under another budget and target, ended where that budget runs out."""
+    for field, bounds in ((Field.BUDGET, BUDGET_RANGE), (Field.TARGET_CPA, TARGET_RANGE)):
+        periods = periods.scaled(field, np.exp(rng.uniform(*bounds, (len(periods), 1))))
+    table = periods.table
+    cost = np.nan_to_num(table[..., Field.COST])
+    table[..., OUTCOMES] *= affordable_share(cost, table[..., Field.BUDGET] - cost.cumsum(axis=1) + cost)[
+        ..., None
+    ]
+    return periods

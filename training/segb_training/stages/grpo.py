@@ -1,0 +1,65 @@
+"""Stage 4: Group Relative Policy Optimization (Eq. 15-17), against a frozen critic."""
+
+from collections.abc import Callable
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from segb_training.models.policy import Policy
+from segb_training.settings import GrpoSettings
+from segb_training.stages.episodes import Episodes, masked_mean
+from segb_training.stages.trainer import Trainer
+
+# The value of candidate actions [group, batch, ticks] at a batch's states.
+ActionValues = Callable[[Episodes, Tensor], Tensor]
+
+
+def evolve_policy(
+    trainer: Trainer,
+    settings: GrpoSettings,
+    reference: Policy,
+    action_values: ActionValues,
+    train: Episodes,
+    target_return: float,
+) -> Policy:
+    policy, old = deepcopy(reference), deepcopy(reference).requires_grad_(False)
+
+    def loss(update: int) -> Tensor:
+        if update % settings.old_policy_updates == 0:
+            old.load_state_dict(policy.state_dict())
+        batch = train.windows(settings.batch, policy.context, trainer.device)
+        # Returns follow the serving rule here, which tunes the policy to the target that it will be given.
+        inputs = batch.states, batch.returns_to_go(target_return), batch.plans
+        with torch.no_grad():
+            old_mean, reference_mean = old.eval().act_each(*inputs), reference.eval().act_each(*inputs)
+            actions = old_mean + settings.deviation * torch.randn_like(
+                old_mean.expand(settings.group, -1, -1)
+            )
+            values = action_values(batch, actions)
+            advantages = values - values.mean(dim=0)
+            advantages /= masked_mean(advantages.square(), batch.acted).sqrt() + 1e-8
+        mean = policy.eval().act_each(*inputs)  # dropout would move the ratio by itself
+        return -masked_mean(
+            objective(settings, actions, advantages, mean, old_mean, reference_mean), batch.acted
+        )
+
+    trainer.fit("grpo", nn.ModuleList([policy, old]), settings, loss)
+    return policy
+
+
+def objective(
+    settings: GrpoSettings,
+    actions: Tensor,
+    advantages: Tensor,
+    mean: Tensor,
+    old_mean: Tensor,
+    reference_mean: Tensor,
+) -> Tensor:
+    """Eq. 17 for Gaussian policies of one fixed deviation."""
+    twice_variance = 2 * settings.deviation**2
+    ratio = (((actions - old_mean).square() - (actions - mean).square()) / twice_variance).clamp(max=10).exp()
+    clipped = torch.minimum(
+        ratio * advantages, ratio.clamp(1 - settings.clip, 1 + settings.clip) * advantages
+    )
+    return clipped.mean(dim=0) - settings.kl_weight * (mean - reference_mean).square() / twice_variance

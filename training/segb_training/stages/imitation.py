@@ -1,0 +1,36 @@
+"""Stage 2: the Decision Transformer imitates the logs (Eq. 10)."""
+
+from torch import Tensor
+
+from segb.errors import SegbError
+from segb_training.models.policy import Policy
+from segb_training.settings import PolicySettings
+from segb_training.stages.episodes import Episodes, masked_mean
+from segb_training.stages.trainer import Trainer
+
+
+def train_policy(trainer: Trainer, settings: PolicySettings, train: Episodes, valid: Episodes) -> Policy:
+    trainer.reseed("policy")
+    policy = Policy(settings)
+    policy.standardise.fit(train.states[train.acted])
+    policy.changes.fit(train.states[train.acted], train.following[train.acted])
+    policy.to(trainer.device)
+
+    def loss(episodes: Episodes, batches: int = 1) -> Tensor:
+        batch = episodes.windows(batches * settings.batch, settings.context, trainer.device)
+        actions = policy.act_each(batch.states, batch.returns.clamp(min=0), batch.plans)
+        return masked_mean((actions - batch.actions).square(), batch.acted & batch.finished)
+
+    trainer.fit("policy", policy, settings, lambda _: loss(train), lambda: loss(valid, batches=16))
+    return policy
+
+
+def choose_target_return(episodes: Episodes, quantile: float) -> float:
+    """A return that good logged periods reached. Asked for more than the logs hold, the policy collapses."""
+    returns = episodes.returns[episodes.finished[:, 0] & episodes.acted.any(dim=1), 0]
+    if not len(returns):
+        raise SegbError(
+            "No logged period runs to its last step, so no return is known. If periods are shorter than "
+            "the dataset says, give their length to `segb prepare --steps`."
+        )
+    return float(returns.quantile(quantile))

@@ -1,0 +1,60 @@
+"""Stage 1: fit the planner (Eq. 6), then sample a plan for every tick with it frozen."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from segb.bidding.features import PLANNED
+from segb_training.models.changes import COLUMNS
+from segb_training.models.planner import Planner
+from segb_training.settings import PlannerSettings
+from segb_training.stages.episodes import Episodes, masked_mean
+from segb_training.stages.trainer import Trainer
+
+PLANNED_AT_ONCE = 256  # episodes
+
+
+def train_planner(trainer: Trainer, settings: PlannerSettings, train: Episodes, valid: Episodes) -> Planner:
+    trainer.reseed("planner")
+    planner = Planner(settings)
+    planner.standardise.fit(train.states[train.acted])
+    planner.changes.fit(train.states[train.acted], train.following[train.acted])
+    planner.to(trainer.device)
+
+    def loss(episodes: Episodes, batches: int = 1) -> Tensor:
+        batch = episodes.windows(batches * settings.batch, settings.context, trainer.device)
+        return masked_mean(planner.loss(batch.states, batch.following), batch.foreseeable)
+
+    trainer.fit("planner", planner, settings, lambda _: loss(train), lambda: loss(valid, batches=16))
+    return planner
+
+
+@torch.no_grad()
+def with_plans(trainer: Trainer, planner: Planner, episodes: Episodes) -> Episodes:
+    """The policy learns from the planner's samples: the true next state would give its action away."""
+    trainer.reseed("plans")
+    planner.eval()
+    plans = [
+        torch.cat(
+            [planner.plan_each(run) for run in states.to(trainer.device).split(planner.settings.context, 1)],
+            1,
+        ).cpu()
+        for states in episodes.states.split(PLANNED_AT_ONCE)
+    ]
+    return replace(episodes, plans=torch.cat(plans))
+
+
+def planner_errors(episodes: Episodes) -> dict[str, dict[str, float]]:
+    """Root mean squared error of the next state by feature, beside two forecasts that need no model."""
+    present = episodes.states[..., COLUMNS]
+    earlier = torch.cat([present[:, :1], present[:, :-1]], dim=1)
+    forecasts = {"planner": episodes.plans, "no_change": present, "same_change": 2 * present - earlier}
+    errors = {
+        method: [
+            float(masked_mean(error.square(), episodes.foreseeable).sqrt())
+            for error in (forecast - episodes.following).unbind(dim=2)
+        ]
+        for method, forecast in forecasts.items()
+    }
+    return {name: {method: errors[method][index] for method in errors} for index, name in enumerate(PLANNED)}
