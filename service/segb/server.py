@@ -1,5 +1,6 @@
 """Starts the service: checks first, then one worker or several."""
 
+import asyncio
 import gc
 import logging
 import os
@@ -31,7 +32,9 @@ def run(settings: Settings) -> None:
     if settings.workers == 1:
         _listen(_build(settings), settings)
         return
-    _build(settings)  # what would stop each worker stops the start here, with one message
+    # What would stop each worker stops the start here, with one message.
+    load_model(settings.model, settings.device, settings.threads)
+    asyncio.run(open_store(settings).close())
     with TemporaryDirectory(prefix="segb-metrics-") as folder:
         os.environ[SHARED_FOLDER_VARIABLE] = folder
         os.environ[WORKER_SETTINGS_VARIABLE] = TypeAdapter(Settings).dump_json(settings).decode()
