@@ -1,0 +1,45 @@
+from tests.api.service import Campaign, ToyModel, service, verdict
+
+from segb.api.requests import MAX_BATCH_REQUESTS
+
+
+def batch(client, requests):
+    response = client.post("/bid/batch", json={"requests": requests})
+    assert response.status_code == 200, response.text
+    return response.json()["responses"]
+
+
+def test_each_item_is_answered_in_order_as_it_would_be_alone(client):
+    steps = [number % 49 for number in range(100)]
+    alone = [Campaign(client).bid(step, pvalues=[0.5]) for step in steps]
+    assert batch(client, [Campaign(client).request(step, pvalues=[0.5]) for step in steps]) == alone
+
+
+def test_a_failed_item_leaves_the_others_alone(client, campaign):
+    campaign.bid(5)
+    requests = [campaign.request(4), None, "text", campaign.request(6, budget=-1), campaign.request(6)]
+    *failed, answer = batch(client, requests)
+    assert [item["error"]["status"] for item in failed] == [409, 422, 422, 422]
+    assert failed[0]["error"]["latest_step"] == 5
+    assert verdict(answer) == ("model", None, True)
+
+
+def test_one_campaigns_items_keep_their_order(client, campaign):
+    steps = [*range(48), 47]
+    twin = Campaign(client)
+    assert batch(client, [campaign.request(step) for step in steps]) == [twin.bid(step) for step in steps]
+    assert len(campaign.history()) == 48
+
+
+def test_a_batch_may_be_empty_but_not_too_long(client):
+    assert batch(client, []) == []
+    response = client.post("/bid/batch", json={"requests": [{}] * (MAX_BATCH_REQUESTS + 1)})
+    assert (response.status_code, response.json()["detail"][0]["loc"]) == (422, ["body", "requests"])
+
+
+def test_a_batch_has_a_deadline_of_its_own(tmp_path):
+    model = ToyModel()
+    with service(tmp_path, model, batch_deadline_ms=500) as client, model.stalled():
+        answers = batch(client, [Campaign(client).request(1) for _ in range(100)])
+    assert {answer["source"] for answer in answers} == {"fallback"}
+    assert "deadline" in {answer["reason"] for answer in answers}
