@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run train-tools test lint starter
+
+# Serve the starter model. Flags go in ARGS, or in SEGB_ variables.
+run: .venv/.service
+	$(BIN)/segb serve $(ARGS)
+
+# Install what prepare, simulate, train and evaluate need.
+train-tools: .venv/.all
+
+test: .venv/.all
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Train the bundled model again, from simulated markets alone.
+starter: .venv/.all
+	$(BIN)/segb simulate --market sparse --periods 40 --out runs/starter-data
+	$(BIN)/segb train runs/starter-data --name starter --out service/segb/starter
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.service: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.all: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[train,dev]' torch==2.13.0
+	touch $@ .venv/.service

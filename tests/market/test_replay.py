@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from segb.bidding.records import Field
+from segb_training.evaluation.bidders import constant_bidder, controller_bidder, model_bidder
+from segb_training.market.engine import Engine
+from segb_training.market.oracle import oracle
+from segb_training.market.replay import replay
+from segb_training.market.simulate import simulate
+from tests.records import FixedModel, flat_market
+
+
+def test_landscapes_are_linear_in_log_multiplier_and_flat_beyond_the_grid():
+    costs = flat_market().market.at(0, np.array([[0, 1, 10, 500.0]]))[0, :, 1]
+    assert costs == pytest.approx([0, 8, 28, 48])
+
+
+def test_a_step_that_passes_the_budget_is_scaled_down():
+    run = replay(flat_market(budget=70), constant_bidder)
+    assert run.table[0, :, Field.COST] == pytest.approx([28, 28, 14, 0])
+    assert run.conversions == pytest.approx(7.5)
+
+
+def test_the_oracle_finds_the_best_multiplier_between_grid_points():
+    # A quarter of the way up the grid, the four steps cost exactly the budget and buy 10 conversions.
+    assert oracle(flat_market(budget=72)) == pytest.approx(10)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("bidder", [controller_bidder, model_bidder(FixedModel(3))])
+def test_no_engine_fault_or_traffic_spike_overspends(seed, bidder):
+    periods = simulate("sparse", periods=1, steps=24, seed=seed)
+    periods.market.outcomes[:, 20:] *= 20
+    run = replay(periods, bidder, Engine.unreliable(periods, np.random.default_rng(seed)))
+    assert (run.cost <= periods.table[:, 0, Field.BUDGET] * (1 + 1e-12)).all()
+    assert run.cost.min() > 0
+
+
+@pytest.mark.parametrize("steps", [24, 46, 96])
+def test_the_controller_is_sound_at_any_period_length(steps):
+    periods = simulate("dense", periods=1, steps=steps, seed=1)
+    assert replay(periods, controller_bidder).score.sum() > 0.7 * oracle(periods).sum()
+
+
+@pytest.mark.parametrize(("market", "mean_pvalue"), [("sparse", 0.0005), ("dense", 0.005)])
+def test_simulated_days_are_like_auctionnets(market, mean_pvalue):
+    periods = simulate(market, periods=2, steps=48, seed=0)
+    totals = periods.table.sum(axis=1)
+    assert totals[:, Field.OPPORTUNITIES] == pytest.approx(500_000, rel=0.001)
+    assert totals[:, Field.PVALUE_SUM].mean() / 500_000 == pytest.approx(mean_pvalue, rel=0.2)
+    assert (totals[:, Field.COST] <= periods.table[:, 0, Field.BUDGET] + 1e-6).all()
+    assert (np.diff(periods.market.outcomes, axis=2) >= 0).all()
+    np.testing.assert_array_equal(periods.table, simulate(market, periods=2, steps=48, seed=0).table)
