@@ -36,7 +36,12 @@ def history(step, multiplier=60.0, **values):
 def flat_market(steps=4, budget=100.0, target=10.0):
     """One campaign. In every step, multiplier 5 buys 2 conversions for 8, and 20 buys 4 for 48."""
     table = blank_table(1, steps)
-    for field, value in {"BUDGET": budget, "TARGET_CPA": target, "OPPORTUNITIES": 100, "PVALUE_SUM": 5}.items():
+    for field, value in {
+        "BUDGET": budget,
+        "TARGET_CPA": target,
+        "OPPORTUNITIES": 100,
+        "PVALUE_SUM": 5,
+    }.items():
         table[..., Field[field]] = value
     outcomes = np.tile(np.array([[10, 8, 2], [30, 48, 4]], dtype=np.float32), (1, steps, 1, 1))
     market = Landscapes(np.log([[5.0, 20.0]]), outcomes)

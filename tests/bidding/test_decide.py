@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tests.records import FixedModel, history, record
 
 from segb.bidding.decide import decide, fall_back, noise_seed
 from segb.bidding.records import Field
-from tests.records import FixedModel, history, record
 
 amounts = st.one_of(st.just(0.0), st.floats(1e-12, 1e18), st.floats(0.01, 1e4))
 optional = st.one_of(st.just(np.nan), amounts)
@@ -16,7 +16,10 @@ def any_history(draw):
     steps = draw(st.sampled_from([1, 24, 46, 48, 96]))
     rows = []
     for step in sorted(draw(st.sets(st.integers(0, steps), min_size=1, max_size=4))):
-        required = {name: draw(amounts) for name in ("budget", "opportunities", "wins", "cost", "expected_conversions", "pvalue_sum")}
+        required = {
+            name: draw(amounts)
+            for name in ("budget", "opportunities", "wins", "cost", "expected_conversions", "pvalue_sum")
+        }
         extra = {field.name: draw(optional) for field in list(Field)[Field.CONVERSIONS :]}
         rows.append(record(step, steps=steps, target_cpa=draw(st.floats(1e-9, 1e18)), **required, **extra))
     rows[-1][Field.MULTIPLIER] = np.nan
@@ -38,7 +41,12 @@ def test_any_history_and_any_model_output_give_a_bounded_decision(records, actio
 
 @pytest.mark.parametrize(
     ("values", "reason"),
-    [({"budget": 0}, "budget_spent"), ({"cost": 1001}, "budget_spent"), ({"max_multiplier": 0}, "paused"), ({"steps": 5}, "closed")],
+    [
+        ({"budget": 0}, "budget_spent"),
+        ({"cost": 1001}, "budget_spent"),
+        ({"max_multiplier": 0}, "paused"),
+        ({"steps": 5}, "closed"),
+    ],
 )
 def test_a_stopped_campaign_bids_nothing_whatever_its_floor(values, reason):
     decision = decide(history(5, min_multiplier=3, **values), FixedModel(0), [0])
@@ -58,7 +66,9 @@ def test_limits_bind():
 
 def test_steps_without_traffic_do_not_raise_the_multiplier():
     records = history(10)
-    records[0, 6:, Field.OPPORTUNITIES : Field.PVALUE_SUM + 1] = records[0, 5, Field.OPPORTUNITIES : Field.PVALUE_SUM + 1]
+    records[0, 6:, Field.OPPORTUNITIES : Field.PVALUE_SUM + 1] = records[
+        0, 5, Field.OPPORTUNITIES : Field.PVALUE_SUM + 1
+    ]
     assert decide(records, FixedModel(2), [0]).multiplier == pytest.approx(60)
 
 

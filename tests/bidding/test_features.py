@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
+from tests.records import history, record
 
 from segb.bidding.calibration import calibration
 from segb.bidding.features import observe, returns_to_go
 from segb.bidding.records import Field, stack
 from segb.bidding.score import score
-from tests.records import history, record
 
 MONEY = [Field.BUDGET, Field.TARGET_CPA, Field.COST, Field.BID_SUM, Field.PRICE_SUM, Field.MULTIPLIER]
 OUTCOME = [
@@ -70,7 +70,9 @@ def test_a_state_does_not_depend_on_later_steps():
     records = rich_history()
     records[..., Field.CONVERSIONS] = np.nan
     records[:, 16:, Field.PRICE_SUM] = np.nan
-    np.testing.assert_allclose(observe(records, 8).states[:, 2], observe(records[:, :16], 1).states[:, 0], atol=1e-6)
+    np.testing.assert_allclose(
+        observe(records, 8).states[:, 2], observe(records[:, :16], 1).states[:, 0], atol=1e-6
+    )
 
 
 def test_a_refund_is_the_truth_and_no_step_has_negative_spend():
@@ -96,7 +98,12 @@ def test_bid_sum_outranks_the_served_multiplier():
 def calibrated(conversions, matured, budget):
     shares = np.arange(31) / 30
     rows = [
-        record(step, budget=budget, conversions=np.floor(conversions * share), matured_expected_conversions=matured * share)
+        record(
+            step,
+            budget=budget,
+            conversions=np.floor(conversions * share),
+            matured_expected_conversions=matured * share,
+        )
         for step, share in enumerate(shares)
     ]
     return calibration(np.array([rows]))[0]

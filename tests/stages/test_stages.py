@@ -20,7 +20,11 @@ from segb_training.stages.iql import train_critic
 from segb_training.stages.trainer import Trainer
 
 TINY = Settings().changed(
-    [f"{network}.{change}" for network in ("policy", "critic") for change in ("width=16", "layers=1", "context=2")]
+    [
+        f"{network}.{change}"
+        for network in ("policy", "critic")
+        for change in ("width=16", "layers=1", "context=2")
+    ]
 )
 CPU = torch.device("cpu")
 
@@ -39,7 +43,9 @@ def logs(conversions, logged_steps=None):
 
 def test_returns_to_go_are_the_same_in_training_and_serving():
     episodes = logged_episodes(logs([[1, 2, 3, 4, 5] + [0] * 43]))
-    assert episodes.returns[0, :5].tolist() == episodes.returns_to_go(15)[0, :5].tolist() == [15, 14, 12, 9, 5]
+    assert (
+        episodes.returns[0, :5].tolist() == episodes.returns_to_go(15)[0, :5].tolist() == [15, 14, 12, 9, 5]
+    )
 
 
 def test_a_return_stops_at_the_end_of_its_period():
@@ -57,7 +63,9 @@ def test_training_sees_the_states_that_were_served():
 
 
 def test_copies_under_other_budgets_never_overspend():
-    episodes = logged_episodes(Dataset((simulate("sparse", periods=1, steps=24, seed=0),)), at_least=200)
+    episodes = logged_episodes(
+        Dataset((simulate("sparse", periods=1, steps=24, seed=0),)), at_least=200, relabel=True
+    )
     assert len(episodes) == 240
     broke = episodes.states[..., 1] == 0
     assert broke.any()
@@ -75,9 +83,15 @@ def test_a_log_without_bids_is_refused():
 def test_the_critic_learns_a_last_step_reward_and_does_not_take_a_cut_for_an_end(tmp_path):
     dataset = logs([[0] * 47 + [1], [0] * 48], logged_steps=[48, 31])
     episodes = logged_episodes(dataset)
-    changes = ["critic.updates=900", "critic.target_rate=0.5", "critic.learning_rate=3e-3", "critic.expectile=0.5"]
-    critic = train_critic(Trainer(tmp_path, 0, CPU), TINY.changed(changes).critic, episodes)
-    assert critic.v(critic.encode(episodes.states[:, 29:31]))[:, -1].tolist() == pytest.approx([1, 1], abs=0.15)
+    changes = [
+        "critic.updates=900",
+        "critic.target_rate=0.5",
+        "critic.learning_rate=3e-3",
+        "critic.expectile=0.5",
+    ]
+    critic = train_critic(Trainer(tmp_path, 0, CPU), TINY.changed(changes).critic, episodes, "critic")
+    history = critic.encode(episodes.states[:, 29:31])[:, -1]
+    assert (critic.base(history) + critic.v_offset(history)).tolist() == pytest.approx([1, 1], abs=0.15)
 
 
 def test_grpo_moves_toward_valued_actions_as_far_as_the_penalty_allows(tmp_path):
@@ -87,7 +101,9 @@ def test_grpo_moves_toward_valued_actions_as_far_as_the_penalty_allows(tmp_path)
     inputs = episodes.states[:, :2], episodes.returns_to_go(1)[:, :2], episodes.plans[:, :2]
 
     def shift(kl_weight):
-        settings = TINY.changed(["grpo.updates=120", "grpo.learning_rate=3e-3", f"grpo.kl_weight={kl_weight}"]).grpo
+        settings = TINY.changed(
+            ["grpo.updates=120", "grpo.learning_rate=3e-3", f"grpo.kl_weight={kl_weight}"]
+        ).grpo
         trainer = Trainer(tmp_path / str(kl_weight), 0, CPU)
         evolved = evolve_policy(trainer, settings, reference, lambda _, actions: actions, episodes, 1)
         return (evolved.act_each(*inputs) - reference.act_each(*inputs)).mean()
@@ -110,7 +126,9 @@ def test_losses_stay_finite_when_a_log_stops_bidding(tmp_path):
     dataset = logs([[1] * 20 + [0] * 28])
     dataset.groups[0].table[:, 20:, Field.MULTIPLIER] = 0
     episodes = logged_episodes(dataset)
-    policy = train_policy(Trainer(tmp_path, 0, CPU), TINY.changed(["policy.updates=10"]).policy, episodes, episodes)
+    policy = train_policy(
+        Trainer(tmp_path, 0, CPU), TINY.changed(["policy.updates=10"]).policy, episodes, episodes
+    )
     assert all(weight.isfinite().all() for weight in policy.parameters())
     assert episodes.acted.sum() == 20
 

@@ -84,7 +84,7 @@ def evaluate(
     target_return: Annotated[float | None, Option(min=0, help="For studies: replaces the bundle's.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Replay a dataset against a model, beside the pacing controller, a constant multiplier and the oracle."""
+    """Replay a dataset against a model, beside the controller, a constant multiplier and the oracle."""
     from segb.runtime.bundle import STARTER, read_bundle
     from segb.runtime.onnx_model import OnnxModel
     from segb_training.data.load import load_dataset

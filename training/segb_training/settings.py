@@ -56,32 +56,34 @@ class PlannerSettings(Network):
 
 
 class PolicySettings(Network):
-    target_quantile: Share = 0.9  # of the logged returns; see docs/training.md
+    target_quantile: Share = 0.8  # of the logged returns; see docs/training.md
 
 
 class CriticSettings(Network):
     expectile: Share = 0.8
     discount: Share = 1.0  # the score is not discounted
-    target_rate: Share = 0.02
+    target_rate: Share = 0.1
+    ensemble: PositiveInt = 4  # critics trained apart; their mean is less noisy than any one
+    trace: Share = 0.5  # 0 is the one-step target of the paper
 
 
 class GrpoSettings(Schedule):
     group: Annotated[int, Field(ge=2)] = 4
     deviation: PositiveFloat = 0.15  # of the Gaussian on log(multiplier / target)
     clip: PositiveFloat = 0.1
-    kl_weight: NonNegativeFloat = 0.1
+    kl_weight: NonNegativeFloat = 0.02
     old_policy_updates: PositiveInt = 8  # how long samples come from the same old policy
 
 
 class Settings(Section):
     seed: NonNegativeInt = 0
     episodes: PositiveInt = (
-        8000  # fewer logged periods than this are repeated under other budgets and targets
+        16_000  # fewer logged periods than this are repeated under other budgets and targets
     )
     planner: PlannerSettings = PlannerSettings(updates=4000, learning_rate=2e-3)
     policy: PolicySettings = PolicySettings(updates=3000)
-    critic: CriticSettings = CriticSettings(updates=8000)
-    grpo: GrpoSettings = GrpoSettings(updates=1500, learning_rate=3e-4)
+    critic: CriticSettings = CriticSettings(updates=3000, layers=1, learning_rate=2e-3)
+    grpo: GrpoSettings = GrpoSettings(updates=1500)
 
     @property
     def context(self) -> int:
@@ -115,8 +117,8 @@ PRESETS = {
             | {"layers": 8, "heads": 16, "width": 512, "context": 48, "learning_rate": 1e-5}
             | {"denoiser_width": 256, "guidance": 0.2},
             "policy": _PAPER_TRANSFORMER | _PAPER_SCHEDULE,
-            "critic": _PAPER_TRANSFORMER | _PAPER_SCHEDULE | {"discount": 0.99},
-            "grpo": _PAPER_SCHEDULE | {"updates": 10_000},
+            "critic": _PAPER_TRANSFORMER | _PAPER_SCHEDULE | {"discount": 0.99, "ensemble": 1},
+            "grpo": _PAPER_SCHEDULE | {"updates": 10_000, "kl_weight": 0.1},
         }
     ),
 }

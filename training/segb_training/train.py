@@ -1,12 +1,10 @@
 """From a dataset to a model bundle."""
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from segb.errors import SegbError
 from segb.runtime.bundle import Manifest, checksum
@@ -19,7 +17,7 @@ from segb_training.settings import Settings
 from segb_training.stages.episodes import Episodes, logged_episodes
 from segb_training.stages.grpo import evolve_policy
 from segb_training.stages.imitation import choose_target_return, train_policy
-from segb_training.stages.iql import train_critic
+from segb_training.stages.iql import train_critics
 from segb_training.stages.planning import planner_errors, train_planner, with_plans
 from segb_training.stages.trainer import Trainer
 
@@ -28,21 +26,20 @@ PARITY_WINDOWS = 64
 
 
 def learn_from_logs(
-    trainer: Trainer, settings: Settings, train: Episodes, valid: Episodes
+    trainer: Trainer, settings: Settings, training: Dataset, valid: Episodes
 ) -> tuple[TorchModel, TorchModel]:
     """Algorithm 1. Gives the model before GRPO, and after."""
-    planner = train_planner(trainer, settings.planner, train, valid)
-    train, valid = with_plans(trainer, planner, train), with_plans(trainer, planner, valid)
-    policy = train_policy(trainer, settings.policy, train, valid)
-    target_return = choose_target_return(train, settings.policy.target_quantile)
-    critic = train_critic(trainer, settings.critic, train)
+    # A logged bid is worth imitating only under the budget and target that it was made for.
+    logged = logged_episodes(training, settings.episodes // 4, settings.seed)
+    varied = logged_episodes(training, settings.episodes, settings.seed, relabel=True)
 
-    def action_values(batch: Episodes, actions: Tensor) -> Tensor:
-        return critic.q(critic.encode(batch.states), actions).amin(dim=0)
-
-    evolved = evolve_policy(trainer, settings.grpo, policy, action_values, train, target_return)
-    imitator = TorchModel(planner, policy, target_return)
-    return imitator, replace(imitator, policy=evolved)
+    planner = train_planner(trainer, settings.planner, varied, valid)
+    logged, varied, valid = (with_plans(trainer, planner, part) for part in (logged, varied, valid))
+    policy = train_policy(trainer, settings.policy, logged, valid)
+    target_return = choose_target_return(logged, settings.policy.target_quantile)
+    action_values = train_critics(trainer, settings.critic, varied)
+    evolved = evolve_policy(trainer, settings.grpo, policy, action_values, varied, target_return)
+    return TorchModel(planner, policy, target_return), TorchModel(planner, evolved, target_return)
 
 
 def train(
@@ -61,9 +58,7 @@ def train(
 
     training, held_out = dataset.split()
     valid = logged_episodes(held_out)
-    imitator, model = learn_from_logs(
-        trainer, settings, logged_episodes(training, settings.episodes, settings.seed), valid
-    )
+    imitator, model = learn_from_logs(trainer, settings, training, valid)
 
     figures: dict[str, Any] = {
         "periods": held_out.period_ids,

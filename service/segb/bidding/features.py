@@ -65,7 +65,7 @@ class Observation:
 
 def returns_to_go(scores: Singles, target_return: float) -> Singles:
     """What is still to be scored. It stops at 0, since logs hold no campaign that aimed to lose score."""
-    return np.maximum(np.float32(target_return) - scores, 0)
+    return np.asarray(np.maximum(np.float32(target_return) - scores, 0))
 
 
 @np.errstate(all="ignore")  # an empty window gives 0 / 0, which stands for "unknown" until the last line

@@ -7,8 +7,26 @@ from segb.bidding.features import FEATURES
 from segb_training.models.transformer import HistoryEncoder, Standardise, perceptron
 from segb_training.settings import CriticSettings
 
+# Logged bidders mostly repeat their last multiplier. A critic that saw it would find one action at each
+# state, and an expectile over actions would then have nothing better to pick.
+OWN_BIDDING = (
+    "multiplier",
+    "bidding",
+    "spend",
+    "overspend",
+    "win_rate",
+    "value_share",
+    "cpa",
+    "shading",
+    "paid",
+)
+# Exact volumes would let it tell the logged days apart, and learn their futures by heart.
+HIDDEN = (*OWN_BIDDING, "volume")
+SEEN = [index for index, name in enumerate(FEATURES) if not name.startswith(HIDDEN)]
+HEAD_SCALE = 0.2  # one step's action moves a period's score little
 
-class QHead(nn.Module):
+
+class ActionHead(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.from_history, self.from_action = nn.Linear(width, width), nn.Linear(1, width)
@@ -21,21 +39,31 @@ class QHead(nn.Module):
 
 
 class Critic(nn.Module):
+    """Q = base + q_offset and V = base + v_offset.
+
+    With a base each, their two fitting errors would look like an advantage to the expectile, and 48
+    undiscounted steps would compound that into a large overestimate.
+    """
+
     def __init__(self, settings: CriticSettings) -> None:
         super().__init__()
         self.standardise = Standardise(len(FEATURES))
-        self.encoder = HistoryEncoder(len(FEATURES), settings)
-        self.q_heads = nn.ModuleList(QHead(settings.width) for _ in range(2))
-        self.v_head = perceptron(settings.width, settings.width, 1)
+        self.encoder = HistoryEncoder(len(SEEN), settings)
+        self.q_heads = nn.ModuleList(ActionHead(settings.width) for _ in range(2))
+        self.base_head, self.v_head = (perceptron(settings.width, settings.width, 1) for _ in range(2))
 
     def encode(self, states: Tensor) -> Tensor:
-        history: Tensor = self.encoder(states, self.standardise(states))
+        history: Tensor = self.encoder(states, self.standardise(states)[..., SEEN])
         return history
 
-    def q(self, history: Tensor, actions: Tensor) -> Tensor:
-        """Both heads' values, [2, *actions.shape]. `actions` may have leading axes of candidates."""
-        return torch.stack([head(history, actions) for head in self.q_heads])
+    def base(self, history: Tensor) -> Tensor:
+        value: Tensor = self.base_head(history)[..., 0]
+        return value
 
-    def v(self, history: Tensor) -> Tensor:
-        value: Tensor = self.v_head(history)[..., 0]
+    def q_offsets(self, history: Tensor, actions: Tensor) -> Tensor:
+        """Both heads', [2, *actions.shape]. `actions` may have leading axes of candidates."""
+        return HEAD_SCALE * torch.stack([head(history, actions) for head in self.q_heads])
+
+    def v_offset(self, history: Tensor) -> Tensor:
+        value: Tensor = HEAD_SCALE * self.v_head(history)[..., 0]
         return value

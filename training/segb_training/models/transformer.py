@@ -72,7 +72,7 @@ class HistoryEncoder(nn.Module):
         self.norm = nn.LayerNorm(settings.width)
 
     def forward(self, states: Tensor, inputs: Tensor, last_only: bool = False) -> Tensor:
-        """[batch, ticks, width] from the `inputs` at each of `states`; with `last_only`, the last tick's alone."""
+        """[batch, ticks, width] from the `inputs` at each of `states`, or at the last one only."""
         ticks_left = (states[..., INDEX["time_left"]] * TICKS + 0.25).round().long().clamp(0, TICKS)
         tokens = self.dropout(self.embed(inputs) + self.tick(ticks_left))
         for block in self.blocks:

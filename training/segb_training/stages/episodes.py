@@ -19,7 +19,7 @@ from segb_training.market.oracle import affordable_share
 from segb_training.market.periods import OUTCOMES, Periods
 from segb_training.models.changes import COLUMNS
 
-BUDGET_RANGE = (-1.0, 0.6)  # log factors for a relabelled copy
+BUDGET_RANGE = (-0.8, 0.8)  # log factors for a relabelled copy
 TARGET_RANGE = (-0.3, 0.3)
 CHUNK = 1024  # periods observed at once
 
@@ -71,8 +71,8 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return (values * mask).sum() / mask.expand_as(values).sum().clamp(min=1)
 
 
-def logged_episodes(dataset: Dataset, at_least: int = 0, seed: int = 0) -> Episodes:
-    """The logs as they are, then copies of them under other budgets, targets and engines.
+def logged_episodes(dataset: Dataset, at_least: int = 0, seed: int = 0, relabel: bool = False) -> Episodes:
+    """The logs as they are, then copies through unreliable engines and, to `relabel`, under other settings.
 
     What a multiplier wins does not depend on the budget or the target, so a copy is as true as the log.
     """
@@ -83,7 +83,7 @@ def logged_episodes(dataset: Dataset, at_least: int = 0, seed: int = 0) -> Episo
         for group in dataset.groups:
             for start in range(0, len(group), CHUNK):
                 periods = group.take(np.arange(start, min(start + CHUNK, len(group))))
-                if copy:
+                if copy and relabel:
                     periods = _relabel(periods, rng)
                 # Even a dataset too large for copies has to teach the model about unreliable engines.
                 unreliable = copy > 0 or 0 < at_least <= len(dataset)

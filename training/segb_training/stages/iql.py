@@ -8,12 +8,26 @@ from torch import Tensor, nn
 from segb_training.models.critic import Critic
 from segb_training.settings import CriticSettings
 from segb_training.stages.episodes import Episodes, masked_mean
+from segb_training.stages.grpo import ActionValues
 from segb_training.stages.trainer import Trainer
 
 
-def train_critic(trainer: Trainer, settings: CriticSettings, train: Episodes) -> Critic:
+def train_critics(trainer: Trainer, settings: CriticSettings, train: Episodes) -> ActionValues:
+    """The ensemble's Q, less a term that is the same for every action."""
+    critics = [
+        train_critic(trainer, settings, train, f"critic-{index + 1}") for index in range(settings.ensemble)
+    ]
+
+    def action_values(batch: Episodes, actions: Tensor) -> Tensor:
+        values = [critic.q_offsets(critic.encode(batch.states), actions).amin(dim=0) for critic in critics]
+        return torch.stack(values).mean(dim=0)
+
+    return action_values
+
+
+def train_critic(trainer: Trainer, settings: CriticSettings, train: Episodes, stage: str) -> Critic:
     """Adds what the paper leaves out: twin Q, a target network, stop-gradients and the terminal mask."""
-    trainer.reseed("critic")
+    trainer.reseed(stage)
     critic = Critic(settings)
     critic.standardise.fit(train.states[train.acted])
     critic.to(trainer.device)
@@ -24,15 +38,26 @@ def train_critic(trainer: Trainer, settings: CriticSettings, train: Episodes) ->
     def loss(_: int) -> Tensor:
         follow(target_weights, weights, None)
         batch = train.windows(settings.batch, settings.context + 1, trainer.device)
-        history = critic.encode(batch.states)
-        value = critic.v(history)
         with torch.no_grad():
-            target_q = target.q(target.eval().encode(batch.states), batch.actions).amin(dim=0)
-            backup = batch.rewards[:, :-1] + settings.discount * batch.continues[:, :-1] * value[:, 1:]
-        gap = target_q - value
+            history = target.eval().encode(batch.states)
+            base, offsets = target.base(history), target.q_offsets(history, batch.actions)
+            backups = _backups(settings, batch, base + target.v_offset(history), base + offsets.mean(dim=0))
+        history = critic.encode(batch.states)
+        gap = offsets.amin(dim=0) - critic.v_offset(history)
         value_loss = torch.where(gap > 0, settings.expectile, 1 - settings.expectile) * gap.square()
-        q_loss = (critic.q(history[:, :-1], batch.actions[:, :-1]) - backup).square()
+        q = critic.base(history) + critic.q_offsets(history, batch.actions)
+        q_loss = (q[..., :-1] - backups).square()
         return masked_mean(value_loss, batch.acted) + masked_mean(q_loss, batch.acted[:, :-1])
 
-    trainer.fit("critic", nn.ModuleList([critic, target]), settings, loss)
+    trainer.fit(stage, nn.ModuleList([critic, target]), settings, loss)
     return critic.requires_grad_(False)
+
+
+def _backups(settings: CriticSettings, batch: Episodes, v: Tensor, q: Tensor) -> Tensor:
+    """Eq. 13's target at each tick but the last, plus a fading share of the errors of later ticks."""
+    backups, error = [], torch.zeros_like(v[:, 0])
+    for tick in reversed(range(v.shape[1] - 1)):
+        future = v[:, tick + 1] + settings.trace * error
+        backups.append(batch.rewards[:, tick] + settings.discount * batch.continues[:, tick] * future)
+        error = batch.acted[:, tick] * (backups[-1] - q[:, tick])
+    return torch.stack(backups[::-1], dim=1)

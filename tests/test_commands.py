@@ -1,0 +1,103 @@
+"""The whole path as a user runs it: simulate, train, evaluate, serve."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from tests.commands import TINY, segb
+from tests.servers import redis_server, segb_server, wait_until
+
+from segb.bidding.features import FEATURES
+from segb.errors import SegbError
+from segb.runtime.bundle import read_bundle
+from segb.runtime.onnx_model import OnnxModel
+from segb_training.export import check_parity
+from segb_training.models.planner import Planner
+from segb_training.models.policy import Policy
+from segb_training.models.torch_model import TorchModel
+from segb_training.settings import Settings
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dataset")
+    segb("simulate", "--market", "sparse", "--periods", 2, "--steps", 24, "--out", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def logs_only(dataset, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("logs")
+    shutil.copy(dataset / "steps.parquet", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def bundle(logs_only, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bundle")
+    segb("train", logs_only, "--out", folder, *TINY)
+    return folder
+
+
+def test_a_bundle_describes_itself_and_holds_no_machine_path(bundle):
+    assert sorted(path.name for path in bundle.iterdir()) == ["manifest.json", "planner.onnx", "policy.onnx"]
+    manifest = read_bundle(bundle).manifest
+    assert manifest.validation["periods"] == ["1"]
+    assert manifest.validation["planner_error"]["budget_left"]["planner"] > 0
+    assert all(b".py" not in path.read_bytes() for path in bundle.iterdir())
+
+
+def test_a_killed_training_resumes_to_the_same_model(logs_only, bundle, tmp_path):
+    arguments = ["train", str(logs_only), "--out", str(tmp_path), *TINY]
+    with subprocess.Popen([sys.executable, "-m", "segb", *arguments], stderr=subprocess.DEVNULL) as process:
+        wait_until(lambda: any(tmp_path.rglob("policy.safetensors")), seconds=120)
+        process.kill()
+    assert not (tmp_path / "manifest.json").exists()
+    resumed = segb(*arguments)
+    assert "planner:   0%" not in resumed.stderr
+    assert read_bundle(tmp_path).manifest.checksums == read_bundle(bundle).manifest.checksums
+
+
+def test_a_server_on_redis_scores_as_the_bundle_does(dataset, bundle):
+    options = ["evaluate", dataset, "--validation", "--budget-scale", 0.5, 1, "--json"]
+    local = json.loads(segb(*options, "--model", bundle).stdout)
+    with redis_server() as redis, segb_server("--model", bundle, "--redis-url", redis) as url:
+        served = json.loads(segb(*options, "--url", url).stdout)
+    assert local["mean"]["model"]["share_of_oracle"] > 0.2
+    assert served["mean"]["model"] == pytest.approx(local["mean"]["model"], rel=1e-3)
+    assert [scale["bidders"]["model"]["answers"]["fallback"] for scale in served["scales"]] == [0, 0]
+
+
+def test_export_refuses_graphs_that_disagree_with_pytorch(bundle):
+    exported = read_bundle(bundle)
+    settings = Settings.model_validate(exported.manifest.settings)
+    torch.manual_seed(0)
+    other = TorchModel(Planner(settings.planner), Policy(settings.policy), 1.0)
+    with pytest.raises(SegbError, match="between ONNX and PyTorch"):
+        check_parity(other, OnnxModel(exported), np.full((2, other.context, len(FEATURES)), 0.5, np.float32))
+
+
+def test_mistakes_get_a_message_and_no_traceback(dataset, logs_only, tmp_path):
+    for arguments, message in [
+        (["evaluate", logs_only], "needs landscapes"),
+        (["evaluate", tmp_path], "not a dataset"),
+        (["evaluate", dataset, "--budget-scale", 0], "above 0"),
+        (["evaluate", dataset, "--url", "localhost"], "Cannot reach"),
+        (["train", dataset, "--out", tmp_path, "--set", "grpo.grup=2"], "grpo.grup"),
+    ]:
+        failed = segb(*arguments, check=False)
+        assert failed.returncode == 1
+        assert message in failed.stderr
+        assert "Traceback" not in failed.stderr
+
+
+def test_the_starter_bids_on_real_auctions(shared_data, tmp_path):
+    segb("prepare", shared_data / "ipinyou", "--out", tmp_path)
+    with segb_server() as url:
+        (scale,) = json.loads(segb("evaluate", tmp_path, "--url", url, "--json").stdout)["scales"]
+    assert scale["bidders"]["model"]["answers"]["fallback"] == 0
+    assert scale["bidders"]["model"]["score"] > 0

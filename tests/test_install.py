@@ -1,0 +1,56 @@
+"""The package as users install it, away from the checkout."""
+
+import re
+import subprocess
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from tests.servers import segb_server
+
+from segb.runtime.bundle import STARTER
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "runtime"),
+    [
+        ("linux", "x86_64", "onnxruntime-gpu"),
+        ("win32", "AMD64", "onnxruntime-gpu"),
+        ("linux", "aarch64", "onnxruntime"),
+        ("darwin", "arm64", "onnxruntime"),
+        ("darwin", "x86_64", "onnxruntime"),
+    ],
+)
+def test_every_platform_gets_exactly_one_runtime(system, machine, runtime):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    needs = map(Requirement, project["dependencies"] + project["optional-dependencies"]["gpu"])
+    platform = {"sys_platform": system, "platform_machine": machine}
+    assert {need.name for need in needs if "onnx" in need.name and need.marker.evaluate(platform)} == {runtime}
+
+
+def test_the_wheel_holds_a_small_starter_and_bids_without_torch(tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "-wn", "-o", tmp_path, ROOT], check=True, capture_output=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    script = """
+import sys, segb.cli, segb.server
+from segb.runtime.bundle import STARTER
+from segb.serving.inference import load_model
+load_model(STARTER, "cpu", 1)
+print(STARTER, {"torch", "duckdb"} & set(sys.modules))
+"""
+    printed = subprocess.run([sys.executable, "-c", script], cwd=tmp_path / "site", capture_output=True, text=True)
+    assert printed.stdout.strip() == f"{tmp_path / 'site/segb/starter'} set()", printed.stderr
+    assert sum(path.stat().st_size for path in STARTER.iterdir()) < 3e6
+
+
+def test_the_readmes_curl_gets_a_model_answer():
+    command = re.search(r"^curl .*?\}'$", (ROOT / "README.md").read_text(), re.DOTALL | re.MULTILINE)[0]
+    with segb_server() as url:
+        command = command.replace("http://127.0.0.1:8000", url)
+        answer = subprocess.run(command, shell=True, capture_output=True, text=True, check=True).stdout
+    assert '"source":"model"' in answer
