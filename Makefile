@@ -20,8 +20,10 @@ lint: .venv/.all
 
 # Train the bundled model again, from simulated markets alone.
 starter: .venv/.all
-	$(BIN)/segb simulate --market sparse --periods 40 --out runs/starter-data
-	$(BIN)/segb train runs/starter-data --name starter --out service/segb/starter
+	$(BIN)/segb simulate --market mixed --periods 70 --out runs/starter-data
+	$(BIN)/segb train runs/starter-data --name starter --out service/segb/starter \
+		--set hindsight.rounds=4 --set hindsight.episodes=6144 --set hindsight.policy.updates=3000 \
+		--set hindsight.grpo.updates=1800
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

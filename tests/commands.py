@@ -8,8 +8,14 @@ _CHANGES = [
     "planner.diffusion_steps=3",
     "planner.guidance=1.2",
     "critic.ensemble=1",
+    *("hindsight.rounds=2", "hindsight.episodes=96", "hindsight.grpo.periods=8", "hindsight.grpo.updates=4"),
+    *("hindsight.planner.updates=20", "hindsight.policy.updates=100"),
     *(f"{stage}.updates=40" for stage in ("planner", "policy", "critic", "grpo")),
-    *(f"{network}.{size}" for network in ("planner", "policy", "critic") for size in ("width=16", "layers=1")),
+    *(
+        f"{network}.{size}"
+        for network in ("planner", "policy", "critic")
+        for size in ("width=16", "layers=1")
+    ),
 ]
 TINY = [word for change in _CHANGES for word in ("--set", change)]
 

@@ -1,25 +1,29 @@
 """The whole path as a user runs it: simulate, train, evaluate, serve."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from tests.commands import TINY, segb
-from tests.servers import redis_server, segb_server, wait_until
 
 from segb.bidding.features import FEATURES
 from segb.errors import SegbError
-from segb.runtime.bundle import read_bundle
+from segb.runtime.bundle import STARTER, read_bundle
 from segb.runtime.onnx_model import OnnxModel
+from segb_training.data.load import save_dataset
 from segb_training.export import check_parity
+from segb_training.market.simulate import simulate
 from segb_training.models.planner import Planner
 from segb_training.models.policy import Policy
 from segb_training.models.torch_model import TorchModel
 from segb_training.settings import Settings
+from tests.commands import TINY, segb
+from tests.servers import redis_server, segb_server, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -39,12 +43,17 @@ def logs_only(dataset, tmp_path_factory):
 @pytest.fixture(scope="module")
 def bundle(logs_only, tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundle")
-    segb("train", logs_only, "--out", folder, *TINY)
+    segb("train", logs_only, "--out", folder, "--logs-only", *TINY)
     return folder
 
 
 def test_a_bundle_describes_itself_and_holds_no_machine_path(bundle):
-    assert sorted(path.name for path in bundle.iterdir()) == ["manifest.json", "planner.onnx", "policy.onnx"]
+    assert sorted(path.name for path in bundle.iterdir()) == [
+        "manifest.json",
+        "planner.onnx",
+        "policy.onnx",
+        "weights.safetensors",
+    ]
     manifest = read_bundle(bundle).manifest
     assert manifest.validation["periods"] == ["1"]
     assert manifest.validation["planner_error"]["budget_left"]["planner"] > 0
@@ -52,7 +61,7 @@ def test_a_bundle_describes_itself_and_holds_no_machine_path(bundle):
 
 
 def test_a_killed_training_resumes_to_the_same_model(logs_only, bundle, tmp_path):
-    arguments = ["train", str(logs_only), "--out", str(tmp_path), *TINY]
+    arguments = ["train", str(logs_only), "--out", str(tmp_path), "--logs-only", *TINY]
     with subprocess.Popen([sys.executable, "-m", "segb", *arguments], stderr=subprocess.DEVNULL) as process:
         wait_until(lambda: any(tmp_path.rglob("policy.safetensors")), seconds=120)
         process.kill()
@@ -60,6 +69,46 @@ def test_a_killed_training_resumes_to_the_same_model(logs_only, bundle, tmp_path
     resumed = segb(*arguments)
     assert "planner:   0%" not in resumed.stderr
     assert read_bundle(tmp_path).manifest.checksums == read_bundle(bundle).manifest.checksums
+
+
+def test_landscapes_are_used_by_default_and_the_best_stage_is_kept(dataset, tmp_path):
+    segb("train", dataset, "--out", tmp_path, *TINY)
+    figures = read_bundle(tmp_path).manifest.validation
+    shares = figures["share_of_oracle_by_stage"]
+    assert list(shares) == ["hindsight-1", "hindsight-2", "replay-grpo"]
+    assert figures["share_of_oracle"] == max(shares.values()) > 0.5
+    replayed = segb(
+        "evaluate", dataset, "--validation", "--model", tmp_path, "--json", "--budget-scale", 0.5, 1, 1.5
+    )
+    share = json.loads(replayed.stdout)["mean"]["model"]["share_of_oracle"]
+    assert share == pytest.approx(figures["share_of_oracle"], rel=1e-3)
+
+
+def test_fine_tuning_that_does_harm_gives_back_the_model_it_began_with(dataset, tmp_path):
+    harm = ["rounds=1", "episodes=16", "planner.updates=1", "policy.updates=3", "policy.learning_rate=1"]
+    harm += ["grpo.updates=3", "grpo.periods=2", "grpo.learning_rate=1"]
+    segb(
+        "train",
+        dataset,
+        "--out",
+        tmp_path,
+        "--init",
+        "starter",
+        *(f"--set=hindsight.{change}" for change in harm),
+    )
+    tuned, starter = read_bundle(tmp_path), read_bundle(STARTER)
+    assert tuned.manifest.validation["stage"] == "init"
+    assert tuned.files["weights.safetensors"] == starter.files["weights.safetensors"]
+
+
+def test_the_report_is_one_page_and_keeps_ids_as_text(tmp_path):
+    periods = simulate("dense", periods=1, steps=12, seed=0)
+    save_dataset(replace(periods, campaign_ids=np.char.add("<script>", periods.campaign_ids)), tmp_path)
+    segb("evaluate", tmp_path, "--report", tmp_path / "report.html", "--budget-scale", 1, 2)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert page.count("<svg") == 2
+    assert "&lt;script&gt;7" in page
+    assert not re.search(r'<script|<link|src=|href="(?!#)', page)
 
 
 def test_a_server_on_redis_scores_as_the_bundle_does(dataset, bundle):

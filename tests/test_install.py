@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
-from tests.servers import segb_server
 
 from segb.runtime.bundle import STARTER
+from tests.servers import segb_server
 
 ROOT = Path(__file__).parent.parent
 
@@ -30,11 +30,15 @@ def test_every_platform_gets_exactly_one_runtime(system, machine, runtime):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     needs = map(Requirement, project["dependencies"] + project["optional-dependencies"]["gpu"])
     platform = {"sys_platform": system, "platform_machine": machine}
-    assert {need.name for need in needs if "onnx" in need.name and need.marker.evaluate(platform)} == {runtime}
+    assert {need.name for need in needs if "onnx" in need.name and need.marker.evaluate(platform)} == {
+        runtime
+    }
 
 
 def test_the_wheel_holds_a_small_starter_and_bids_without_torch(tmp_path):
-    subprocess.run([sys.executable, "-m", "build", "-wn", "-o", tmp_path, ROOT], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "build", "-wn", "-o", tmp_path, ROOT], check=True, capture_output=True
+    )
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     script = """
 import sys, segb.cli, segb.server
@@ -43,7 +47,9 @@ from segb.serving.inference import load_model
 load_model(STARTER, "cpu", 1)
 print(STARTER, {"torch", "duckdb"} & set(sys.modules))
 """
-    printed = subprocess.run([sys.executable, "-c", script], cwd=tmp_path / "site", capture_output=True, text=True)
+    printed = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path / "site", capture_output=True, text=True
+    )
     assert printed.stdout.strip() == f"{tmp_path / 'site/segb/starter'} set()", printed.stderr
     assert sum(path.stat().st_size for path in STARTER.iterdir()) < 3e6
 

@@ -12,7 +12,17 @@ from segb.runtime.device import Device
 from segb.settings import Settings
 from segb_training.cli import app as training_commands
 
-TRAIN_EXTRA = {"duckdb", "httpx", "onnx", "onnxscript", "safetensors", "torch", "tqdm"}
+TRAIN_EXTRA = {
+    "duckdb",
+    "httpx",
+    "jinja2",
+    "matplotlib",
+    "onnx",
+    "onnxscript",
+    "safetensors",
+    "torch",
+    "tqdm",
+}
 DEFAULTS = Settings()
 
 # Rich tracebacks can print local variables, and those hold secrets.

@@ -1,4 +1,5 @@
 import pytest
+
 from tests.api.service import Campaign, service
 from tests.servers import redis_server
 

@@ -1,6 +1,5 @@
-from tests.api.service import Campaign, ToyModel, service, verdict
-
 from segb.api.requests import MAX_BATCH_REQUESTS
+from tests.api.service import Campaign, ToyModel, service, verdict
 
 
 def batch(client, requests):

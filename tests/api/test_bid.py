@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from tests.api.service import Campaign, ToyModel, metric, service, totals, verdict
 
 from segb.api.requests import EXAMPLE, MAX_STEPS
 from segb.bidding.decide import decide
 from segb.bidding.guardrails import MAX_RISE
+from tests.api.service import Campaign, ToyModel, metric, service, totals, verdict
 
 BY_MODEL = ("model", None, True)
 

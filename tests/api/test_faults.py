@@ -7,12 +7,12 @@ from itertools import islice
 
 import pytest
 import redis
-from loadtest.processes import redis_process
-from tests.api.service import Campaign, ToyModel, metric, service, verdict
-from tests.servers import wait_until
 
+from loadtest.processes import redis_process
 from segb.history.codec import FORMAT_VERSION, seal
 from segb.history.store import history_key
+from tests.api.service import Campaign, ToyModel, metric, service, verdict
+from tests.servers import wait_until
 
 STORE_DOWN = ("fallback", "history_unavailable", False)
 

@@ -5,10 +5,10 @@ import math
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.api.service import Campaign, ToyModel, service
 
 from segb.api.requests import MAX_NUMBER, MIN_TARGET, Totals
 from segb.bidding.guardrails import DEFAULT_CEILING
+from tests.api.service import Campaign, ToyModel, service
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 

@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+
 from loadtest.market import REQUESTS_A_DAY, CampaignDay
 from loadtest.processes import segb_process
+from segb.runtime.bundle import POLICY
 from tests.api.service import Campaign, metric, verdict
 from tests.runtime.bundles import write_bundle
 from tests.servers import GENEROUS, redis_server, segb_server, wait_until
-
-from segb.runtime.bundle import POLICY
 
 # A None in sys.modules makes an import fail just as it does where the package is not installed.
 WITHOUT_TRAIN_EXTRA = """

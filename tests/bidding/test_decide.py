@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.records import FixedModel, history, record
 
 from segb.bidding.decide import decide, fall_back, noise_seed
 from segb.bidding.records import Field
+from tests.records import FixedModel, history, record
 
 amounts = st.one_of(st.just(0.0), st.floats(1e-12, 1e18), st.floats(0.01, 1e4))
 optional = st.one_of(st.just(np.nan), amounts)

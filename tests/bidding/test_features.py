@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from tests.records import history, record
 
 from segb.bidding.calibration import calibration
 from segb.bidding.features import observe, returns_to_go
 from segb.bidding.records import Field, stack
 from segb.bidding.score import score
+from tests.records import history, record
 
 MONEY = [Field.BUDGET, Field.TARGET_CPA, Field.COST, Field.BID_SUM, Field.PRICE_SUM, Field.MULTIPLIER]
 OUTCOME = [

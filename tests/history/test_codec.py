@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from tests.history.samples import day, decision, question
 
 from segb.bidding.records import Field
 from segb.history.codec import FORMAT_VERSION, CorruptHistoryError, NewerHistoryError, decode, encode, seal
 from segb.history.entries import ENTRY
+from tests.history.samples import day, decision, question
 
 
 def test_a_history_comes_back_exactly():

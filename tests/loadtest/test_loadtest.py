@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from loadtest.market import REQUESTS_A_DAY
 from loadtest.schedule import Schedule
 from loadtest.verdict import Results

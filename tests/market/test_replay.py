@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from tests.records import FixedModel, flat_market
 
 from segb.bidding.records import Field
 from segb_training.evaluation.bidders import constant_bidder, controller_bidder, model_bidder
@@ -8,6 +7,7 @@ from segb_training.market.engine import Engine
 from segb_training.market.oracle import oracle
 from segb_training.market.replay import replay
 from segb_training.market.simulate import simulate
+from tests.records import FixedModel, flat_market
 
 
 def test_landscapes_are_linear_in_log_multiplier_and_flat_beyond_the_grid():

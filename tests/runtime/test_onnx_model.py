@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from tests.runtime.bundles import CONTEXT, DIFFUSION_STEPS, graph, policy, write_bundle
 
 from segb.bidding.features import FEATURES
 from segb.errors import SegbError
@@ -8,6 +7,7 @@ from segb.runtime.bundle import MANIFEST, PLANNER, POLICY, read_bundle
 from segb.runtime.device import CPU, CUDA, Device, cuda_session, missing_gpu
 from segb.runtime.onnx_model import OnnxModel, planner_noise
 from segb.serving.inference import load_model
+from tests.runtime.bundles import CONTEXT, DIFFUSION_STEPS, graph, policy, write_bundle
 
 
 @pytest.fixture

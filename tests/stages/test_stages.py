@@ -59,7 +59,7 @@ def test_training_sees_the_states_that_were_served():
     logged = Periods(periods.campaign_ids, periods.period_ids, run.table, periods.logged_steps, None)
     asked = engine.asks[:, 30]
     served = observe(run.histories[asked, :31], 8).states
-    np.testing.assert_allclose(observe_periods(logged, engine).states[asked, 23:31], served, atol=1e-4)
+    np.testing.assert_allclose(observe_periods(logged, engine)[0].states[asked, 23:31], served, atol=1e-4)
 
 
 def test_copies_under_other_budgets_never_overspend():

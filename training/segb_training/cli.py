@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from segb.errors import SegbError
+from segb_training.evaluation.scenarios import Scenario
 
 app = typer.Typer()
 
@@ -33,9 +34,9 @@ def prepare(
 
 @app.command()
 def simulate(
-    market: Annotated[Literal["sparse", "dense"], Option()],
+    market: Annotated[Literal["sparse", "dense", "random", "mixed"], Option()],
     out: DatasetOut,
-    periods: Annotated[int, Option(min=1, help="Days, of 48 campaigns each.")] = 21,
+    periods: Annotated[int, Option(min=1, help="Days to simulate.")] = 21,
     steps: Annotated[int, Option(min=1, max=288, help="Steps in a day.")] = 48,
     seed: Seed = 0,
 ) -> None:
@@ -52,20 +53,28 @@ def simulate(
 def train(
     dataset: DatasetPath,
     out: Annotated[Path, Option(help="The bundle folder to write. A killed run resumes from it.")],
-    preset: Literal["small", "paper"] = "small",
+    preset: Annotated[Literal["small", "paper"] | None, Option(show_default="small")] = None,
+    init: Annotated[Path | None, Option(help="Fine-tune this bundle, or `starter`.")] = None,
+    logs_only: Annotated[bool, Option("--logs-only", help="The paper's method alone.")] = False,
     seed: Seed = 0,
     changes: Annotated[list[str] | None, Option("--set", help="Change a setting: grpo.group=8.")] = None,
-    name: Annotated[str | None, Option(help="Begins the model's version. Default: the preset.")] = None,
-    before_grpo: Annotated[Path | None, Option(help="Also write the model as it was before GRPO.")] = None,
+    name: Annotated[str | None, Option(help="Begins the model's version.")] = None,
+    keep_stages: Annotated[bool, Option("--keep-stages", help="Also write each stage's model.")] = False,
 ) -> None:
     """Train a model bundle on a dataset."""
+    from segb.runtime.bundle import STARTER, read_bundle
     from segb_training.data.load import load_dataset
     from segb_training.evaluation.text import validation_text
-    from segb_training.settings import PRESETS
-    from segb_training.train import train
+    from segb_training.settings import PRESETS, fine_tuning
+    from segb_training.train import Job, train
 
-    settings = PRESETS[preset].changed([f"seed={seed}", *(changes or [])])
-    manifest = train(load_dataset(dataset), out, settings, name or preset, before_grpo)
+    if init and preset:
+        raise SegbError("--init takes its sizes from the bundle, so it takes no --preset.")
+    bundle = read_bundle(STARTER if init == Path("starter") and not init.exists() else init) if init else None
+    base = fine_tuning(bundle.manifest.settings) if bundle else PRESETS[preset or "small"]
+    settings = base.changed([f"seed={seed}", *(changes or [])])
+    job = Job(settings, name or preset or ("tuned" if init else "small"), logs_only, bundle, keep_stages)
+    manifest = train(load_dataset(dataset), job, out)
     print(validation_text(manifest.validation))
     print(f"Wrote {manifest.model_version} to {out}.")
 
@@ -82,6 +91,9 @@ def evaluate(
         bool, Option("--validation", help="Only the periods that training holds out.")
     ] = False,
     target_return: Annotated[float | None, Option(min=0, help="For studies: replaces the bundle's.")] = None,
+    scenario: Annotated[Scenario, Option(help="A fault of production to replay.")] = Scenario.NORMAL,
+    by_campaign: Annotated[bool, Option("--by-campaign", help="Also print each campaign's share.")] = False,
+    report: Annotated[Path | None, Option(dir_okay=False, help="Also write this HTML page.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Replay a dataset against a model, beside the controller, a constant multiplier and the oracle."""
@@ -105,11 +117,18 @@ def evaluate(
     with ExitStack() as stack:
         bidder: Bidder
         if url:
-            bidder = stack.enter_context(closing(RemoteBidder(url, os.environ.get("SEGB_API_KEY"))))
+            bidder = remote = stack.enter_context(closing(RemoteBidder(url, os.environ.get("SEGB_API_KEY"))))
         else:
             local = OnnxModel(read_bundle(model or STARTER))
             local.target_return = local.target_return if target_return is None else target_return
             bidder = model_bidder(local)
         bidders = {"model": bidder, "controller": controller_bidder, "constant": constant_bidder}
-        summary = summarise(run_trials(periods.split()[1] if validation else periods, bidders, scales))
-    print(json.dumps(summary, indent=1) if as_json else evaluation_text(summary))
+        trials = run_trials(periods.split()[1] if validation else periods, bidders, scales, scenario)
+    summary = {"model_version": remote.version if url else local.version, "scenario": scenario} | summarise(
+        trials
+    )
+    print(json.dumps(summary, indent=1) if as_json else evaluation_text(summary, by_campaign))
+    if report:
+        from segb_training.evaluation.report import write_report
+
+        write_report(report, dataset.resolve().name, summary, trials)

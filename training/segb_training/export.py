@@ -3,21 +3,26 @@
 import logging
 import warnings
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from segb.bidding.features import PLANNED, Singles
 from segb.errors import SegbError
 from segb.runtime.bundle import MANIFEST, PLANNER, POLICY, Bundle, Contents, Manifest, checksum
 from segb.runtime.onnx_model import OnnxModel
+from segb_training.models.planner import Planner
+from segb_training.models.policy import Policy
 from segb_training.models.torch_model import TorchModel
 from segb_training.settings import Settings
 
+WEIGHTS = "weights.safetensors"  # for `segb train --init`; serving does not use it
 TOLERANCE = 1e-3  # on a planned feature, and on log(multiplier)
 
 
@@ -36,6 +41,7 @@ def build_bundle(
     files = {
         PLANNER: _graph(model.planner, {"states": torch.as_tensor(states)} | planner_inputs, "next_state"),
         POLICY: _graph(model.policy, {"states": torch.as_tensor(states)} | policy_inputs, "action"),
+        WEIGHTS: save(_networks(model).state_dict()),
     }
     checksums = {file: checksum(content) for file, content in files.items()}
     contents = Contents(
@@ -51,6 +57,20 @@ def build_bundle(
     bundle = Bundle(Manifest.seal(contents), files)
     check_parity(model, OnnxModel(bundle), states)
     return bundle
+
+
+def restore_model(bundle: Bundle, settings: Settings, device: torch.device) -> TorchModel:
+    """A bundle's model, to train further."""
+    if WEIGHTS not in bundle.files:
+        raise SegbError(f"--init: the bundle has no {WEIGHTS}.")
+    model = TorchModel(Planner(settings.planner), Policy(settings.policy), bundle.manifest.target_return)
+    try:
+        _networks(model).to(device).load_state_dict(load(bundle.files[WEIGHTS]))
+    except RuntimeError as error:
+        raise SegbError(
+            "--init: the networks' sizes come from the bundle, and --set cannot change them."
+        ) from error
+    return model
 
 
 def check_parity(model: TorchModel, exported: OnnxModel, states: Singles) -> None:
@@ -79,12 +99,16 @@ def write_bundle(bundle: Bundle, out: Path) -> None:
             Path(scratch, name).replace(out / name)
 
 
+def _networks(model: TorchModel) -> nn.Module:
+    return nn.ModuleDict({"planner": model.planner, "policy": model.policy})
+
+
 def _graph(network: nn.Module, inputs: Mapping[str, Tensor], output: str) -> bytes:
     batch = torch.export.Dim("batch")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            network.cpu().eval(),
+            deepcopy(network).cpu().eval(),
             tuple(inputs.values()),
             input_names=list(inputs),
             output_names=[output],

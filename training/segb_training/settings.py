@@ -1,7 +1,7 @@
 """Training settings, and the two presets."""
 
-from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -61,10 +61,10 @@ class PolicySettings(Network):
 
 class CriticSettings(Network):
     expectile: Share = 0.8
-    discount: Share = 1.0  # the score is not discounted
+    discount: Share = 0.99
     target_rate: Share = 0.1
-    ensemble: PositiveInt = 4  # critics trained apart; their mean is less noisy than any one
-    trace: Share = 0.5  # 0 is the one-step target of the paper
+    ensemble: PositiveInt = 3  # critics trained apart; their mean is less noisy than any one
+    trace: Share = 0.7  # 0 is the one-step target of the paper
 
 
 class GrpoSettings(Schedule):
@@ -75,29 +75,47 @@ class GrpoSettings(Schedule):
     old_policy_updates: PositiveInt = 8  # how long samples come from the same old policy
 
 
+class ReplayGrpoSettings(GrpoSettings):
+    group: Annotated[int, Field(ge=2, multiple_of=2)] = 2
+    batch: PositiveInt = 1024  # decisions
+    deviation: PositiveFloat = 0.05
+    clip: PositiveFloat = 0.2
+    kl_weight: NonNegativeFloat = 0.003
+    old_policy_updates: PositiveInt = 12
+    periods: PositiveInt = 256  # that each old policy plays, `group` times each
+    trace: Share = 0.9  # how much of the blame for a later step an action takes, for each step between
+
+
+class HindsightSettings(Section):
+    rounds: PositiveInt = 3
+    episodes: PositiveInt = 4096  # played in each round
+    planner: Schedule = Schedule(updates=1000, learning_rate=2e-3)  # in each round, as is the policy's
+    policy: Schedule = Schedule(updates=2000, learning_rate=2e-3)
+    grpo: ReplayGrpoSettings = ReplayGrpoSettings(updates=900, learning_rate=2e-4)
+
+
 class Settings(Section):
     seed: NonNegativeInt = 0
     episodes: PositiveInt = (
         16_000  # fewer logged periods than this are repeated under other budgets and targets
     )
-    planner: PlannerSettings = PlannerSettings(updates=4000, learning_rate=2e-3)
-    policy: PolicySettings = PolicySettings(updates=3000)
-    critic: CriticSettings = CriticSettings(updates=3000, layers=1, learning_rate=2e-3)
+    planner: PlannerSettings = PlannerSettings(updates=3000, layers=1, learning_rate=2e-3)
+    policy: PolicySettings = PolicySettings(updates=2500)
+    critic: CriticSettings = CriticSettings(updates=2500, layers=1, learning_rate=2e-3)
     grpo: GrpoSettings = GrpoSettings(updates=1500)
-
-    @property
-    def context(self) -> int:
-        return max(self.planner.context, self.policy.context)
+    hindsight: HindsightSettings = HindsightSettings()
 
     def changed(self, assignments: Sequence[str]) -> "Settings":
         """A copy with each `section.name=value` applied."""
         values = self.model_dump()
         for assignment in assignments:
             key, _, value = assignment.partition("=")
-            section, _, name = key.strip().rpartition(".")
-            into = values.get(section) if section else values
-            if not isinstance(into, dict):
-                raise SegbError(f"--set {assignment}: there is no section {section}.")
+            *sections, name = key.strip().split(".")
+            into: Any = values
+            for section in sections:
+                into = into.get(section)
+                if not isinstance(into, dict):
+                    raise SegbError(f"--set {assignment}: there is no section {section}.")
             into[name] = value.strip()
         try:
             return Settings.model_validate(values)
@@ -117,8 +135,22 @@ PRESETS = {
             | {"layers": 8, "heads": 16, "width": 512, "context": 48, "learning_rate": 1e-5}
             | {"denoiser_width": 256, "guidance": 0.2},
             "policy": _PAPER_TRANSFORMER | _PAPER_SCHEDULE,
-            "critic": _PAPER_TRANSFORMER | _PAPER_SCHEDULE | {"discount": 0.99, "ensemble": 1},
+            "critic": _PAPER_TRANSFORMER | _PAPER_SCHEDULE | {"ensemble": 1},
             "grpo": _PAPER_SCHEDULE | {"updates": 10_000, "kl_weight": 0.1},
+            "hindsight": {
+                "episodes": 16_384,
+                "planner": {"updates": 5000, "batch": 256, "learning_rate": 1e-4},
+                "policy": {"updates": 10_000, "batch": 256, "learning_rate": 1e-4},
+                "grpo": {"updates": 5000, "learning_rate": 1e-5},
+            },
         }
     ),
 }
+
+
+def fine_tuning(trained: Mapping[str, Any]) -> Settings:
+    """A bundle's own networks, with the small preset's schedules made gentler."""
+    networks = Settings.model_validate(trained)
+    settings = PRESETS["small"].model_copy(update={"planner": networks.planner, "policy": networks.policy})
+    rates = (f"hindsight.{stage}.learning_rate=5e-4" for stage in ("planner", "policy"))
+    return settings.changed([*rates, "grpo.learning_rate=1e-4", "grpo.kl_weight=0.5"])

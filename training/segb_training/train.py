@@ -1,81 +1,95 @@
 """From a dataset to a model bundle."""
 
 import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from segb.errors import SegbError
-from segb.runtime.bundle import Manifest, checksum
+from segb.runtime.bundle import Bundle, Manifest, checksum
 from segb_training.data.dataset import Dataset
 from segb_training.evaluation.bidders import model_bidder
-from segb_training.evaluation.evaluate import mean_share_of_oracle
-from segb_training.export import build_bundle, write_bundle
+from segb_training.export import build_bundle, restore_model, write_bundle
+from segb_training.market.engine import Engine
+from segb_training.market.replay import replay
+from segb_training.market.response import fit_response
 from segb_training.models.torch_model import TorchModel
+from segb_training.recipes import Judge, learn_from_logs, learn_in_hindsight
 from segb_training.settings import Settings
-from segb_training.stages.episodes import Episodes, logged_episodes
-from segb_training.stages.grpo import evolve_policy
-from segb_training.stages.imitation import choose_target_return, train_policy
-from segb_training.stages.iql import train_critics
-from segb_training.stages.planning import planner_errors, train_planner, with_plans
+from segb_training.stages.episodes import Episodes, logged_episodes, observe_periods
+from segb_training.stages.planning import planner_errors, with_plans
 from segb_training.stages.trainer import Trainer
 
 CHECKPOINTS = ".checkpoints"
 PARITY_WINDOWS = 64
 
 
-def learn_from_logs(
-    trainer: Trainer, settings: Settings, training: Dataset, valid: Episodes
-) -> tuple[TorchModel, TorchModel]:
-    """Algorithm 1. Gives the model before GRPO, and after."""
-    # A logged bid is worth imitating only under the budget and target that it was made for.
-    logged = logged_episodes(training, settings.episodes // 4, settings.seed)
-    varied = logged_episodes(training, settings.episodes, settings.seed, relabel=True)
-
-    planner = train_planner(trainer, settings.planner, varied, valid)
-    logged, varied, valid = (with_plans(trainer, planner, part) for part in (logged, varied, valid))
-    policy = train_policy(trainer, settings.policy, logged, valid)
-    target_return = choose_target_return(logged, settings.policy.target_quantile)
-    action_values = train_critics(trainer, settings.critic, varied)
-    evolved = evolve_policy(trainer, settings.grpo, policy, action_values, varied, target_return)
-    return TorchModel(planner, policy, target_return), TorchModel(planner, evolved, target_return)
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    name: str  # begins the model's version
+    logs_only: bool = False
+    init: Bundle | None = None
+    keep_stages: bool = False
 
 
-def train(
-    dataset: Dataset, out: Path, settings: Settings, name: str, before_grpo: Path | None = None
-) -> Manifest:
+def train(dataset: Dataset, job: Job, out: Path) -> Manifest:
     """Train and export. The same call after a kill resumes from the checkpoints kept in `out`."""
-    fingerprint = dataset.fingerprint()
-    run = checksum((fingerprint + settings.model_dump_json()).encode())[:16]
-    trainer = Trainer(
-        out / CHECKPOINTS / run, settings.seed, torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    )
+    settings, fingerprint = job.settings, dataset.fingerprint()
+    init_version = job.init and job.init.manifest.model_version
+    run = checksum(repr((fingerprint, settings, job.logs_only, init_version)).encode())[:16]
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    trainer = Trainer(out / CHECKPOINTS / run, settings.seed, device)
+    start = restore_model(job.init, settings, device) if job.init else None
+    logs, held_out_logs = dataset.split()
     try:
         trainer.checkpoints.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise SegbError(f"Cannot write to {out}: {error.strerror}.") from error
 
-    training, held_out = dataset.split()
-    valid = logged_episodes(held_out)
-    imitator, model = learn_from_logs(trainer, settings, training, valid)
+    training, held_out, landscapes = logs, held_out_logs, "logged" if dataset.has_landscapes else "none"
+    if landscapes == "none" and not job.logs_only and (response := fit_response(logs, held_out_logs)):
+        training, held_out = logs.map(response.with_landscapes), held_out.map(response.with_landscapes)
+        landscapes = "estimated"
+    in_hindsight = training.has_landscapes and not job.logs_only
+    print(f"Landscapes: {landscapes}. Hindsight training: {'yes' if in_hindsight else 'no'}.", flush=True)
 
-    figures: dict[str, Any] = {
-        "periods": held_out.period_ids,
-        "planner_error": planner_errors(with_plans(trainer, model.planner, valid)),
-    }
-    states = valid.windows(PARITY_WINDOWS, settings.context, torch.device("cpu")).states.numpy()
+    judge = Judge(held_out)
+    model = judge.choose("init", start) if start else None
+    from_logs = not in_hindsight or (landscapes == "estimated" and not start)
+    if from_logs:
+        model = learn_from_logs(trainer, settings, logs, judge, model)
+    if in_hindsight:
+        model = learn_in_hindsight(trainer, settings, training, judge, model)
 
-    def export(stage: TorchModel, folder: Path) -> Manifest:
-        replayed = {}
-        if held_out.has_landscapes:
-            replayed["share_of_oracle"] = mean_share_of_oracle(held_out, model_bidder(stage))
-        bundle = build_bundle(stage, name, settings, fingerprint, figures | replayed, states)
+    def export(stage: str, folder: Path) -> Manifest:
+        model = judge.models[stage]
+        # A planner forecasts the bidding that it learnt from: the logs', or its own policy's.
+        own_play = in_hindsight and stage not in ("policy", "grpo")
+        valid = _played(held_out, model) if own_play else logged_episodes(held_out_logs)
+        figures = {
+            "stage": stage,
+            "init": init_version,
+            "periods": held_out.period_ids,
+            "landscapes": landscapes,
+            "share_of_oracle": judge.shares.get(stage),
+            "share_of_oracle_by_stage": judge.shares,
+            "planner_error": planner_errors(with_plans(trainer, model.planner, valid)),
+        }
+        states = valid.windows(PARITY_WINDOWS, model.context, torch.device("cpu")).states.numpy()
+        bundle = build_bundle(model, job.name, settings, fingerprint, figures, states)
         write_bundle(bundle, folder)
         return bundle.manifest
 
-    if before_grpo:
-        export(imitator, before_grpo)
-    manifest = export(model, out)
+    manifest = export(judge.kept, out)
+    if job.keep_stages:
+        for stage in judge.models:
+            export(stage, out / "stages" / stage)
     shutil.rmtree(out / CHECKPOINTS)
     return manifest
+
+
+def _played(dataset: Dataset, model: TorchModel) -> Episodes:
+    played = (replace(group, table=replay(group, model_bidder(model)).table) for group in dataset.groups)
+    return Episodes.join([observe_periods(periods, Engine.reliable(periods))[0] for periods in played])

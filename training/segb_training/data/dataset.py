@@ -33,6 +33,9 @@ class Dataset:
         kept = (group.take(np.flatnonzero(keep(group))) for group in self.groups)
         return Dataset(tuple(group for group in kept if len(group)))
 
+    def map(self, change: Callable[[Periods], Periods]) -> "Dataset":
+        return Dataset(tuple(change(group) for group in self.groups))
+
     def split(self) -> tuple["Dataset", "Dataset"]:
         """Training and validation. The latest periods validate or, of a single period, the last campaigns."""
         column = "period_ids" if len(self.period_ids) > 1 else "campaign_ids"

@@ -130,7 +130,7 @@ def _fetch(
     return dict(connection.execute(query).fetchnumpy())
 
 
-def _rows_of(columns: Columns, period: int) -> Columns:
+def _rows_of(columns: Columns, period: np.intp) -> Columns:
     start, stop = np.searchsorted(columns["period"], [period, period + 1])
     return {name: values[start:stop] for name, values in columns.items()}
 

@@ -5,15 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from segb.bidding.records import Field, Floats
+from segb.bidding.records import Field, Flags, Floats
 from segb.errors import SegbError
 from segb_training.data.dataset import Dataset
+from segb_training.evaluation.scenarios import Scenario, stage
 from segb_training.market.oracle import oracle
+from segb_training.market.periods import Indices
 from segb_training.market.replay import Bidder, Replay, replay
 
 VALIDATION_SCALES = (0.5, 1.0, 1.5)
 OVER_TARGET = 1.1
+EARLY = 0.9  # a budget that is gone by this share of the period ran dry early
+RESAMPLES = 1000
 
 
 @dataclass(frozen=True)
@@ -21,26 +26,35 @@ class Trial:
     """Every bidder's replay of one dataset at one budget scale."""
 
     budget_scale: float
-    oracle: Floats  # for each period, in the order of the replays
+    campaign_ids: NDArray[np.str_]  # for each period, in the order of the replays
+    oracle: Floats
     replays: dict[str, list[Replay]]  # by bidder; one replay for each group of the dataset
 
     def scores(self, bidder: str) -> Floats:
         return np.concatenate([run.score for run in self.replays[bidder]])
 
-    def share_of_oracle(self, bidder: str) -> float:
-        return ratio(self.scores(bidder).sum(), self.oracle.sum())
+    def share_of_oracle(self, bidder: str, rows: Flags | slice = slice(None)) -> float:
+        return ratio(self.scores(bidder)[rows].sum(), self.oracle[rows].sum())
 
 
 def run_trials(
-    dataset: Dataset, bidders: Mapping[str, Bidder], budget_scales: Sequence[float]
+    dataset: Dataset,
+    bidders: Mapping[str, Bidder],
+    budget_scales: Sequence[float],
+    scenario: Scenario = Scenario.NORMAL,
 ) -> list[Trial]:
     if not dataset.has_landscapes:
         raise SegbError("Replay needs landscapes, and this dataset has none: its logs held no prices.")
+    campaign_ids = np.concatenate([group.campaign_ids for group in dataset.groups])
     trials = []
     for scale in budget_scales:
-        groups = [group.scaled(Field.BUDGET, scale) for group in dataset.groups]
-        replays = {name: [replay(group, bidder) for group in groups] for name, bidder in bidders.items()}
-        trials.append(Trial(scale, np.concatenate([oracle(group) for group in groups]), replays))
+        staged = [stage(scenario, group.scaled(Field.BUDGET, scale)) for group in dataset.groups]
+        replays = {
+            name: [replay(periods, bidder, engine) for periods, engine in staged]
+            for name, bidder in bidders.items()
+        }
+        best = np.concatenate([oracle(periods, engine.true_rate) for periods, engine in staged])
+        trials.append(Trial(scale, campaign_ids, best, replays))
     return trials
 
 
@@ -57,21 +71,51 @@ def summarise(trials: Sequence[Trial]) -> dict[str, Any]:
             "budget_scale": trial.budget_scale,
             "oracle": float(trial.oracle.mean()),
             "bidders": {bidder: _figures(trial, bidder) for bidder in bidders},
+            "model_lead": _leads([trial]),
+            "share_of_oracle_by_campaign": {
+                campaign: {
+                    bidder: trial.share_of_oracle(bidder, trial.campaign_ids == campaign)
+                    for bidder in bidders
+                }
+                for campaign in np.unique(trial.campaign_ids).tolist()
+            },
         }
         for trial in trials
     ]
     mean = {
         bidder: {
             figure: float(np.mean([scale["bidders"][bidder][figure] for scale in scales]))
-            for figure in ("share_of_oracle", "over_target")
+            for figure in ("share_of_oracle", "over_target", "ran_dry", "cap_bound")
         }
         for bidder in bidders
     }
-    return {"periods": len(trials[0].oracle), "mean": mean, "scales": scales}
+    return {"periods": len(trials[0].oracle), "mean": mean, "model_lead": _leads(trials), "scales": scales}
 
 
 def ratio(part: float, whole: float) -> float:
     return float(part / whole) if whole else 0.0
+
+
+def _leads(trials: Sequence[Trial]) -> dict[str, dict[str, float]]:
+    """The model's share of oracle less each baseline's, with a 95% paired bootstrap interval."""
+    oracles = np.stack([trial.oracle for trial in trials])
+    rng, count = np.random.default_rng(0), oracles.shape[1]
+
+    def lead(gaps: Floats, rows: Indices | slice) -> float:
+        return float(np.mean(list(map(ratio, gaps[:, rows].sum(axis=1), oracles[:, rows].sum(axis=1)))))
+
+    leads = {}
+    for baseline in (name for name in trials[0].replays if name != "model"):
+        gaps = np.stack([trial.scores("model") - trial.scores(baseline) for trial in trials])
+        resampled = [lead(gaps, rng.integers(count, size=(count,))) for _ in range(RESAMPLES)]
+        low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
+        leads[baseline] = {"lead": lead(gaps, slice(None)), "low": low, "high": high}
+    return leads
+
+
+def _ran_dry(run: Replay) -> Flags:
+    early = run.table[:, : max(int(EARLY * run.table.shape[1]), 1)]
+    return np.asarray(early[..., Field.COST].sum(axis=1) >= 0.999 * run.table[:, -1, Field.BUDGET])
 
 
 def _figures(trial: Trial, bidder: str) -> dict[str, Any]:
@@ -85,7 +129,9 @@ def _figures(trial: Trial, bidder: str) -> dict[str, Any]:
         "score": float(trial.scores(bidder).mean()),
         "conversions": float(conversions.mean()),
         "budget_spent": ratio(cost.sum(), final[:, Field.BUDGET].sum()),
-        "cpa_to_target": ratio(cost.sum(), conversions @ final[:, Field.TARGET_CPA]),
+        "cpa_to_target": ratio(cost.sum(), (conversions * final[:, Field.TARGET_CPA]).sum()),
         "over_target": float(np.mean(cost > OVER_TARGET * conversions * final[:, Field.TARGET_CPA])),
+        "ran_dry": float(np.concatenate([_ran_dry(run) for run in runs]).mean()),
+        "cap_bound": float(np.concatenate([run.capped.ravel() for run in runs]).mean()),
         "answers": {source: int((sources == source).sum()) for source in ("model", "fallback", "guardrail")},
     }

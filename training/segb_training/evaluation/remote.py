@@ -28,6 +28,7 @@ class RemoteBidder:
             raise SegbError(f"--url is not a URL: {error}") from error
         self._open: set[tuple[str, str]] = set()
         self._step = 0
+        self.version = ""  # of the model that answered last
 
     def __call__(self, records: Floats, keys: Keys) -> Decisions:
         step = int(records[0, -1, Field.STEP])
@@ -46,6 +47,7 @@ class RemoteBidder:
         for key, answer in zip(keys, answers, strict=True):
             if "error" in answer:
                 raise SegbError(f"The server refused campaign {key[0]}, period {key[1]}: {answer['error']}")
+        self.version = answers[-1]["model_version"]
         return Decisions(
             multiplier=np.array([answer["multiplier"] for answer in answers]),
             spend_cap=np.array([answer["spend_cap"] for answer in answers]),

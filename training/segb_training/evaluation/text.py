@@ -6,13 +6,18 @@ from typing import Any
 COLUMNS = {
     "share_of_oracle": ("of oracle", ".3f"),
     "score": ("score", ".2f"),
+    "conversions": ("conversions", ".2f"),
     "budget_spent": ("spent", ".0%"),
     "cpa_to_target": ("CPA / target", ".2f"),
     "over_target": ("over target", ".1%"),
+    "ran_dry": ("ran dry", ".1%"),
+    "cap_bound": ("steps capped", ".2%"),
 }
 
 
-def evaluation_text(summary: dict[str, Any]) -> str:
+def evaluation_rows(summary: dict[str, Any]) -> list[list[str]]:
+    """A header, then each bidder at each budget scale."""
+
     def row(scale: str, bidder: str, figures: dict[str, Any]) -> list[str]:
         cells = (format(figures[key], style) if key in figures else "" for key, (_, style) in COLUMNS.items())
         return [scale, bidder, *cells]
@@ -23,9 +28,35 @@ def evaluation_text(summary: dict[str, Any]) -> str:
         rows += [row(f"x{scale['budget_scale']:g}", bidder, figures) for bidder, figures in bidders.items()]
     if len(summary["scales"]) > 1:
         rows += [row("mean", bidder, figures) for bidder, figures in summary["mean"].items()]
+    return rows
+
+
+def lead_rows(summary: dict[str, Any]) -> list[list[str]]:
+    rows = [["model's lead over", "of oracle", "95% interval"]]
+    for baseline, lead in summary["model_lead"].items():
+        rows.append([baseline, f"{lead['lead']:+.3f}", f"{lead['low']:+.3f} to {lead['high']:+.3f}"])
+    return rows
+
+
+def campaign_rows(summary: dict[str, Any]) -> list[list[str]]:
+    rows = [["budget", "campaign", *summary["mean"]]]
+    for scale in summary["scales"]:
+        for campaign, shares in scale["share_of_oracle_by_campaign"].items():
+            rows.append(
+                [f"x{scale['budget_scale']:g}", campaign, *(f"{share:.3f}" for share in shares.values())]
+            )
+    return rows
+
+
+def coverage(summary: dict[str, Any]) -> str:
     answers = [scale["bidders"]["model"]["answers"] for scale in summary["scales"]]
     counts = ", ".join(f"{sum(count[source] for count in answers):,} {source}" for source in answers[0])
-    return f"{_table(rows)}\n\n{summary['periods']:,} campaign periods. Answers by source: {counts}."
+    return f"{summary['periods']:,} campaign periods. Answers by source: {counts}."
+
+
+def evaluation_text(summary: dict[str, Any], by_campaign: bool) -> str:
+    tables = [evaluation_rows(summary), lead_rows(summary), *[campaign_rows(summary)] * by_campaign]
+    return "\n\n".join([*map(_table, tables), coverage(summary)])
 
 
 def validation_text(figures: dict[str, Any]) -> str:
@@ -35,8 +66,9 @@ def validation_text(figures: dict[str, Any]) -> str:
         for name, errors in figures["planner_error"].items()
     ]
     lines = [f"Validated on periods {', '.join(figures['periods'])}.", _table(rows)]
-    if "share_of_oracle" in figures:
-        lines.append(f"Share of oracle: {figures['share_of_oracle']:.3f}")
+    if figures["share_of_oracle"] is not None:
+        share, stage = figures["share_of_oracle"], figures["stage"]
+        lines.append(f"Stage {stage} reaches {share:.3f} of oracle on {figures['landscapes']} landscapes.")
     return "\n".join(lines)
 
 

@@ -18,9 +18,9 @@ GRID = np.log(2) * np.arange(-32, 29) / 8  # log(multiplier / target)
 
 def draw_advertisers(rng: np.random.Generator, dense: bool) -> tuple[Floats, Floats]:
     """Budgets and targets."""
-    budgets = 50.0 * rng.integers(40, 98, ADVERTISERS)
+    budgets = 50 * rng.integers(40, 98, ADVERTISERS)
     targets = rng.integers(6, 13, ADVERTISERS) if dense else 10 * rng.integers(6, 14, ADVERTISERS)
-    return budgets, targets.astype(np.float64)
+    return budgets.astype(np.float64), targets.astype(np.float64)
 
 
 def auction_day(

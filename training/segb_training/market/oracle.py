@@ -9,14 +9,15 @@ from segb_training.market.periods import Periods
 ZOOM_POINTS = 33
 
 
-def oracle(periods: Periods) -> Floats:
+def oracle(periods: Periods, true_rate: Floats | float = 1.0) -> Floats:
     """Each period's best expected score: first over the grid, then between the best point's neighbours."""
+    periods = periods.scaled(Field.TARGET_CPA, np.reshape(true_rate, (-1, 1)))
     grid = periods.market.log_grid
     rows = np.arange(len(periods))
     best = _held_all_period(periods, grid).argmax(axis=1)
     low, high = grid[rows, np.maximum(best - 1, 0)], grid[rows, np.minimum(best + 1, grid.shape[1] - 1)]
     zoom = np.column_stack([np.linspace(low, high, ZOOM_POINTS, axis=1), grid[rows, best]])
-    return np.asarray(_held_all_period(periods, zoom).max(axis=1))
+    return np.asarray(_held_all_period(periods, zoom).max(axis=1) * true_rate)
 
 
 def _held_all_period(periods: Periods, log_multipliers: Floats) -> Floats:

@@ -27,6 +27,6 @@ class Changes(nn.Module):
         """The next state, in which budget has not grown or gone below 0, and value has not fallen."""
         present = states[..., COLUMNS]
         following = present + changes.clamp(-LIMIT, LIMIT).sinh() * self.scale
-        budget, value, others = following.split([1, 1, len(PLANNED) - 2], dim=-1)
+        budget, value, others = torch.split(following, [1, 1, len(PLANNED) - 2], dim=-1)
         budget = torch.minimum(budget.clamp(min=0), present[..., :1])
         return torch.cat([budget, torch.maximum(value, present[..., 1:2]), others], dim=-1)

@@ -70,6 +70,6 @@ class Planner(nn.Module):
             if guidance == 1:  # the unconditional branch cancels
                 return self._denoise(sample, conditioned + self.level[level])
             plain, guided = self._denoise(sample, both + self.level[level])
-            return plain + guidance * (guided - plain)
+            return torch.lerp(plain, guided, guidance)
 
         return self.changes.decode(state, self.diffusion.sample(velocity, self.settings.temperature * noise))

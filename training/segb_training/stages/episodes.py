@@ -16,11 +16,10 @@ from segb.errors import SegbError
 from segb_training.data.dataset import Dataset
 from segb_training.market.engine import Engine, remember
 from segb_training.market.oracle import affordable_share
-from segb_training.market.periods import OUTCOMES, Periods
+from segb_training.market.periods import OUTCOMES, Indices, Periods
+from segb_training.market.variation import vary
 from segb_training.models.changes import COLUMNS
 
-BUDGET_RANGE = (-0.8, 0.8)  # log factors for a relabelled copy
-TARGET_RANGE = (-0.3, 0.3)
 CHUNK = 1024  # periods observed at once
 
 
@@ -82,27 +81,27 @@ def logged_episodes(dataset: Dataset, at_least: int = 0, seed: int = 0, relabel:
     for copy in range(copies):
         for group in dataset.groups:
             for start in range(0, len(group), CHUNK):
-                periods = group.take(np.arange(start, min(start + CHUNK, len(group))))
-                if copy and relabel:
-                    periods = _relabel(periods, rng)
+                rows = np.arange(start, min(start + CHUNK, len(group)))
+                periods = _within_budget(vary(group, rows, rng)) if copy and relabel else group.take(rows)
                 # Even a dataset too large for copies has to teach the model about unreliable engines.
                 unreliable = copy > 0 or 0 < at_least <= len(dataset)
                 engine = Engine.unreliable(periods, rng) if unreliable else Engine.reliable(periods)
-                parts.append(observe_periods(periods, engine))
+                parts.append(observe_periods(periods, engine)[0])
     episodes = Episodes.join(parts)
     if not episodes.acted.any():
         raise SegbError("The dataset holds no bids to learn from: every multiplier is empty or 0.")
     return episodes
 
 
-def observe_periods(periods: Periods, engine: Engine) -> Episodes:
-    """What the bidder would have seen of logged periods through `engine`, and what they truly scored."""
+def observe_periods(periods: Periods, engine: Engine) -> tuple[Episodes, Floats]:
+    """What the bidder would have seen of logged periods through `engine`, and what they truly scored;
+    and the calibrated target that the states are measured against."""
     table = periods.table.copy()
     table[..., OUTCOMES] = np.nan_to_num(table[..., OUTCOMES])
     seen = observe(_closed_histories(periods, table, engine), TICKS + 1)
     truth = observe(_closed_histories(periods, table, Engine.reliable(periods)), TICKS + 1)
 
-    step = np.minimum(np.arange(TICKS + 1) * periods.steps // TICKS, periods.steps - 1)
+    step = step_at_tick(periods.steps)
     now = periods.table[:, step]
     settings = [Field.BUDGET, Field.TARGET_CPA]
     # States are measured against the last budget and target, so actions taken under others are left out.
@@ -113,7 +112,7 @@ def observe_periods(periods: Periods, engine: Engine) -> Episodes:
     ratio = np.where(acted, now[..., Field.MULTIPLIER] / now[..., Field.TARGET_CPA], 1.0)
     cut = (step >= periods.logged_steps[:, None]) & live
     following = _next(seen.states[..., COLUMNS])
-    return Episodes(
+    episodes = Episodes(
         states=torch.as_tensor(seen.states),
         scores=torch.as_tensor(seen.scores),
         actions=torch.as_tensor(np.log(ratio), dtype=torch.float32).clamp(-9, 3),
@@ -126,6 +125,11 @@ def observe_periods(periods: Periods, engine: Engine) -> Episodes:
         foreseeable=torch.as_tensor(acted & _next(engine.asks[:, step] & ~cut) & (step < periods.steps - 1)),
         finished=torch.as_tensor(~cut.any(axis=1, keepdims=True).repeat(TICKS + 1, axis=1)),
     )
+    return episodes, seen.target_cpa
+
+
+def step_at_tick(steps: int) -> Indices:
+    return np.minimum(np.arange(TICKS + 1) * steps // TICKS, steps - 1)
 
 
 def _next(values: NDArray[Any]) -> NDArray[Any]:
@@ -142,14 +146,14 @@ def _closed_histories(periods: Periods, table: Floats, engine: Engine) -> Floats
     close[:] = request
     close[:, Field.STEP] += 1
     close[:, TOTALS] += table[:, -1, TOTALS]
+    close[:, Field.MATURED_EXPECTED_CONVERSIONS] = request[:, Field.MATURED_EXPECTED_CONVERSIONS]
+    close[:, Field.CONVERSIONS] = request[:, Field.CONVERSIONS]
     close[:, FORECAST] = np.nan
     return histories
 
 
-def _relabel(periods: Periods, rng: np.random.Generator) -> Periods:
-    """The same bids under another budget and target, ended where that budget runs out."""
-    for field, bounds in ((Field.BUDGET, BUDGET_RANGE), (Field.TARGET_CPA, TARGET_RANGE)):
-        periods = periods.scaled(field, np.exp(rng.uniform(*bounds, (len(periods), 1))))
+def _within_budget(periods: Periods) -> Periods:
+    """Logged bids, ended where a changed budget runs out."""
     table = periods.table
     cost = np.nan_to_num(table[..., Field.COST])
     table[..., OUTCOMES] *= affordable_share(cost, table[..., Field.BUDGET] - cost.cumsum(axis=1) + cost)[

@@ -9,12 +9,16 @@ from segb_training.stages.episodes import Episodes, masked_mean
 from segb_training.stages.trainer import Trainer
 
 
-def train_policy(trainer: Trainer, settings: PolicySettings, train: Episodes, valid: Episodes) -> Policy:
+def new_policy(trainer: Trainer, settings: PolicySettings, train: Episodes) -> Policy:
     trainer.reseed("policy")
     policy = Policy(settings)
     policy.standardise.fit(train.states[train.acted])
     policy.changes.fit(train.states[train.acted], train.following[train.acted])
-    policy.to(trainer.device)
+    return policy.to(trainer.device)
+
+
+def train_policy(trainer: Trainer, settings: PolicySettings, train: Episodes, valid: Episodes) -> Policy:
+    policy = new_policy(trainer, settings, train)
 
     def loss(episodes: Episodes, batches: int = 1) -> Tensor:
         batch = episodes.windows(batches * settings.batch, settings.context, trainer.device)

@@ -32,13 +32,13 @@ def train_critic(trainer: Trainer, settings: CriticSettings, train: Episodes, st
     critic.standardise.fit(train.states[train.acted])
     critic.to(trainer.device)
     target = deepcopy(critic).requires_grad_(False)
-    follow = torch.optim.swa_utils.get_ema_multi_avg_fn(1 - settings.target_rate)
-    target_weights, weights = list(target.parameters()), list(critic.parameters())
+    pairs = list(zip(target.parameters(), critic.parameters(), strict=True))
 
     def loss(_: int) -> Tensor:
-        follow(target_weights, weights, None)
         batch = train.windows(settings.batch, settings.context + 1, trainer.device)
         with torch.no_grad():
+            for slow, weight in pairs:
+                slow.lerp_(weight, settings.target_rate)
             history = target.eval().encode(batch.states)
             base, offsets = target.base(history), target.q_offsets(history, batch.actions)
             backups = _backups(settings, batch, base + target.v_offset(history), base + offsets.mean(dim=0))

@@ -1,6 +1,8 @@
 """Stage 1: fit the planner (Eq. 6), then sample a plan for every tick with it frozen."""
 
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -8,25 +10,36 @@ from torch import Tensor
 from segb.bidding.features import PLANNED
 from segb_training.models.changes import COLUMNS
 from segb_training.models.planner import Planner
-from segb_training.settings import PlannerSettings
+from segb_training.settings import PlannerSettings, Schedule
 from segb_training.stages.episodes import Episodes, masked_mean
 from segb_training.stages.trainer import Trainer
 
 PLANNED_AT_ONCE = 256  # episodes
 
 
-def train_planner(trainer: Trainer, settings: PlannerSettings, train: Episodes, valid: Episodes) -> Planner:
+def new_planner(trainer: Trainer, settings: PlannerSettings, train: Episodes) -> Planner:
     trainer.reseed("planner")
     planner = Planner(settings)
     planner.standardise.fit(train.states[train.acted])
     planner.changes.fit(train.states[train.acted], train.following[train.acted])
-    planner.to(trainer.device)
+    return planner.to(trainer.device)
+
+
+def train_planner(
+    trainer: Trainer,
+    stage: str,
+    schedule: Schedule,
+    start: Planner,
+    train: Episodes,
+    valid: Episodes | None = None,
+) -> Planner:
+    planner = deepcopy(start)
 
     def loss(episodes: Episodes, batches: int = 1) -> Tensor:
-        batch = episodes.windows(batches * settings.batch, settings.context, trainer.device)
+        batch = episodes.windows(batches * schedule.batch, planner.settings.context, trainer.device)
         return masked_mean(planner.loss(batch.states, batch.following), batch.foreseeable)
 
-    trainer.fit("planner", planner, settings, lambda _: loss(train), lambda: loss(valid, batches=16))
+    trainer.fit(stage, planner, schedule, lambda _: loss(train), partial(loss, valid, 16) if valid else None)
     return planner
 
 
@@ -35,13 +48,10 @@ def with_plans(trainer: Trainer, planner: Planner, episodes: Episodes) -> Episod
     """The policy learns from the planner's samples: the true next state would give its action away."""
     trainer.reseed("plans")
     planner.eval()
-    plans = [
-        torch.cat(
-            [planner.plan_each(run) for run in states.to(trainer.device).split(planner.settings.context, 1)],
-            1,
-        ).cpu()
-        for states in episodes.states.split(PLANNED_AT_ONCE)
-    ]
+    plans = []
+    for states in torch.split(episodes.states, PLANNED_AT_ONCE):
+        runs = torch.split(states.to(trainer.device), planner.settings.context, dim=1)
+        plans.append(torch.cat([planner.plan_each(run) for run in runs], dim=1).cpu())
     return replace(episodes, plans=torch.cat(plans))
 
 

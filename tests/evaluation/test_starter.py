@@ -1,0 +1,70 @@
+"""What the bundled model promises, on simulated days that it has not seen."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from segb.bidding.records import Field
+from segb.runtime.bundle import STARTER, read_bundle
+from segb.runtime.onnx_model import OnnxModel
+from segb_training.data.dataset import Dataset
+from segb_training.evaluation.bidders import controller_bidder, model_bidder
+from segb_training.evaluation.evaluate import run_trials, summarise
+from segb_training.evaluation.scenarios import Scenario, stage
+from segb_training.market.periods import Landscapes
+from segb_training.market.replay import replay
+from segb_training.market.simulate import simulate
+
+
+@pytest.fixture(scope="module")
+def starter():
+    return model_bidder(OnnxModel(read_bundle(STARTER)))
+
+
+@pytest.fixture(scope="module")
+def dense():
+    return simulate("dense", periods=2, steps=48, seed=101)
+
+
+def lead(starter, periods, scenario=Scenario.NORMAL):
+    trials = run_trials(
+        Dataset((periods,)), {"model": starter, "controller": controller_bidder}, [1], scenario
+    )
+    return summarise(trials)["model_lead"]["controller"]
+
+
+@pytest.mark.parametrize("scenario", Scenario)
+def test_it_beats_the_controller_in_every_scenario(starter, dense, scenario):
+    assert lead(starter, dense, scenario)["low"] > 0
+
+
+@pytest.mark.parametrize("steps", [24, 46, 96])
+def test_it_beats_the_controller_at_other_period_lengths(starter, steps):
+    assert lead(starter, simulate("mixed", periods=1, steps=steps, seed=102))["lead"] > 0
+
+
+@pytest.mark.parametrize(("money", "outcomes"), [(100, 1), (0.01, 1), (1, 10)])
+def test_other_units_move_the_multiplier_by_their_factor_alone(starter, dense, money, outcomes):
+    other = (
+        dense.scaled(Field.BUDGET, money).scaled(Field.PRICE_SUM, money).scaled(Field.PVALUE_SUM, outcomes)
+    )
+    market = Landscapes(
+        dense.market.log_grid + np.log(money / outcomes), dense.market.outcomes * [1, money, outcomes]
+    )
+    other = replace(other.scaled(Field.TARGET_CPA, money / outcomes), landscapes=market)
+    plain, changed = replay(dense, starter), replay(other, starter)
+    # Whether the last cent of a budget is left depends on rounding.
+    live = plain.histories[..., Field.COST] < 0.999 * plain.table[..., Field.BUDGET]
+    expected = plain.table[..., Field.MULTIPLIER] * money / outcomes
+    np.testing.assert_allclose(changed.table[..., Field.MULTIPLIER][live], expected[live], rtol=0.01)
+
+
+def test_reported_conversions_correct_high_pvalues(starter, dense):
+    periods, engine = stage(Scenario.PVALUES_HIGH, dense.scaled(Field.BUDGET, 3))
+    silent = replace(engine, omits=stage(Scenario.NORMAL, dense)[1].omits)
+    assert replay(periods, starter, engine).score.sum() > replay(periods, starter, silent).score.sum()
+
+
+def test_a_bidder_has_no_lead_over_itself(dense):
+    assert lead(controller_bidder, dense) == {"lead": 0, "low": 0, "high": 0}

@@ -1,0 +1,103 @@
+"""The report's charts, as SVG."""
+
+import io
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from segb.bidding.records import Field, Floats
+from segb_training.evaluation.evaluate import OVER_TARGET, Trial
+from segb_training.market.replay import Replay
+
+COLOURS = {"model": "#1f6feb", "controller": "#d97706", "constant": "#8b949e"}
+MOST_DOTS = 1500
+STYLE: dict[Any, Any] = {
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+def trial_charts(trial: Trial) -> str:
+    """Of a dataset with periods of several lengths, the charts show the commonest length."""
+    runs = {bidder: max(replays, key=lambda run: len(run.table)) for bidder, replays in trial.replays.items()}
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(10.5, 6.2), layout="constrained")
+        pacing, multipliers, cpa, forecasts = figure.subplots(2, 2).ravel()
+        _curves(pacing, runs, _budget_spent, "Budget spent")
+        pacing.yaxis.set_major_formatter(PercentFormatter(1))
+        pacing.legend()
+        _curves(multipliers, runs, _multiplier, "Multiplier / target CPA, while bidding")
+        _final_cpa(cpa, runs)
+        _forecasts(forecasts, runs["model"])
+        svg = io.StringIO()
+        figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    return svg.getvalue()[svg.getvalue().index("<svg") :]
+
+
+def _budget_spent(run: Replay) -> Floats:
+    return _divide(run.table[..., Field.COST].cumsum(axis=1), run.table[:, -1:, Field.BUDGET])
+
+
+def _multiplier(run: Replay) -> Floats:
+    ratio = run.table[..., Field.MULTIPLIER] / run.table[..., Field.TARGET_CPA]
+    return np.where((ratio > 0) & ~(_budget_spent(run) >= 0.9999), ratio, np.nan)
+
+
+def _curves(axes: Axes, runs: dict[str, Replay], values: Callable[[Replay], Floats], title: str) -> None:
+    for bidder, run in runs.items():
+        by_step = values(run)
+        steps = np.flatnonzero(~np.isnan(by_step).all(axis=0))
+        if len(steps):
+            low, median, high = np.nanquantile(by_step[:, steps], [0.25, 0.5, 0.75], axis=0)
+            axes.plot(steps, median, color=COLOURS[bidder], label=bidder)
+            axes.fill_between(steps, low, high, color=COLOURS[bidder], alpha=0.13, linewidth=0)
+    axes.set(title=title, xlabel="step (median campaign, and the middle half)")
+
+
+def _final_cpa(axes: Axes, runs: dict[str, Replay]) -> None:
+    edges: Sequence[float] = np.linspace(0, 1.6, 33).tolist()
+    for bidder, run in runs.items():
+        ratio = _divide(run.cost, run.conversions * run.table[:, -1, Field.TARGET_CPA])
+        axes.hist(
+            ratio[~np.isnan(ratio)].clip(max=edges[-1]),
+            edges,
+            histtype="step",
+            color=COLOURS[bidder],
+            linewidth=1.5,
+        )
+    axes.axvline(OVER_TARGET, color="black", linestyle=":", linewidth=1)
+    axes.set(
+        title="Real CPA / target", xlabel="over target beyond the dotted line", ylabel="campaign periods"
+    )
+
+
+def _forecasts(axes: Axes, run: Replay) -> None:
+    cost, budget = run.table[..., Field.COST], run.table[..., Field.BUDGET]
+    remaining = budget - cost.cumsum(axis=1) + cost
+    planned = ~np.isnan(run.planned_budget)
+    points = np.stack(
+        [_divide(remaining - run.planned_budget, budget)[planned], _divide(cost, budget)[planned]]
+    )
+    points = points[:, np.random.default_rng(0).permutation(points.shape[1])[:MOST_DOTS]]
+    reach = 1.1 * np.quantile(points, 0.995) + 1e-3 if points.size else 1.0
+    axes.scatter(points[0], points[1], s=6, alpha=0.35, color=COLOURS["model"], linewidths=0)
+    axes.axline((0, 0), slope=1, color="black", linestyle=":", linewidth=1)
+    axes.set(
+        title="A step's spend, as a share of the budget",
+        xlabel="the planner's forecast",
+        ylabel="what happened",
+    )
+    axes.set(xlim=(0, reach), ylim=(0, reach))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+
+
+def _divide(part: Floats, whole: Floats) -> Floats:
+    return part / np.where(whole > 0, whole, np.nan)

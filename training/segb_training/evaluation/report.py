@@ -1,0 +1,30 @@
+"""An evaluation as one HTML page that needs no other file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+
+from segb.errors import SegbError
+from segb_training.evaluation.charts import trial_charts
+from segb_training.evaluation.evaluate import Trial
+from segb_training.evaluation.text import campaign_rows, coverage, evaluation_rows, lead_rows
+
+
+def write_report(path: Path, dataset_name: str, summary: dict[str, Any], trials: Sequence[Trial]) -> None:
+    templates = Environment(loader=PackageLoader("segb_training.evaluation", "."), autoescape=True)
+    page = templates.get_template("report.html").render(
+        dataset=dataset_name,
+        summary=summary,
+        coverage=coverage(summary),
+        figures=evaluation_rows(summary),
+        leads=lead_rows(summary),
+        campaigns=campaign_rows(summary),
+        charts=[(trial.budget_scale, trial_charts(trial)) for trial in trials],
+    )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise SegbError(f"Cannot write the report to {path}: {error.strerror}.") from error

@@ -1,0 +1,101 @@
+"""GRPO on the policy's own play. A group is one period, replayed several times with different noise."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from segb.bidding.decide import Decisions, decide
+from segb.bidding.features import Singles
+from segb.bidding.records import Field, Floats
+from segb_training.data.dataset import Dataset
+from segb_training.evaluation.bidders import Keys
+from segb_training.market.engine import Engine
+from segb_training.market.hindsight import best_multipliers
+from segb_training.market.replay import replay
+from segb_training.market.variation import change_mid_day, vary
+from segb_training.models.torch_model import TorchModel
+from segb_training.settings import ReplayGrpoSettings
+from segb_training.stages.grpo import objective
+from segb_training.stages.trainer import Trainer
+
+
+class Explorer:
+    """A model that samples its actions, and notes what it saw and did."""
+
+    def __init__(self, model: TorchModel, deviation: float, rng: np.random.Generator) -> None:
+        self.context, self.target_return, self.plan = model.context, model.target_return, model.plan
+        self._model, self._deviation, self._rng = model, deviation, rng
+        self.calls: list[tuple[Singles, ...]] = []
+
+    def act(self, states: Singles, returns: Singles, plan: Singles) -> Singles:
+        mean = self._model.act(states, returns, plan)
+        # Neighbours are one period, and get opposite noise, so that luck cancels between them.
+        half = self._rng.standard_normal(len(mean) // 2, np.float32)
+        action = mean + self._deviation * np.column_stack([half, -half]).ravel()
+        self.calls.append((states, returns, plan, mean, action))
+        return action
+
+
+def evolve_by_replay(
+    trainer: Trainer, settings: ReplayGrpoSettings, start: TorchModel, dataset: Dataset
+) -> TorchModel:
+    policy, old = deepcopy(start.policy), deepcopy(start.policy).requires_grad_(False)
+    played: dict[int, list[Tensor]] = {}
+
+    def loss(update: int) -> Tensor:
+        number, turn = divmod(update, settings.old_policy_updates)
+        if turn == 0:
+            old.load_state_dict(policy.state_dict())
+        if number not in played:
+            played.clear()
+            rng = np.random.default_rng([trainer.seed, 0, number])
+            played[number] = _play(settings, replace(start, policy=old), dataset, rng)
+        rows = torch.randint(len(played[number][0]), (settings.batch,))
+        *inputs, old_mean, actions, advantages = (part[rows].to(trainer.device) for part in played[number])
+        with torch.no_grad():
+            reference_mean = start.policy.eval()(*inputs)
+        mean = policy.eval()(*inputs)
+        return -objective(settings, actions[None], advantages[None], mean, old_mean, reference_mean).mean()
+
+    trainer.fit("replay-grpo", nn.ModuleList([policy, old]), settings, loss)
+    return replace(start, policy=policy)
+
+
+def _play(
+    settings: ReplayGrpoSettings, model: TorchModel, dataset: Dataset, rng: np.random.Generator
+) -> list[Tensor]:
+    """For each decision: the policy's inputs, its mean, the sampled action, and that action's advantage."""
+    pool = dataset.groups[
+        rng.choice(len(dataset.groups), p=[len(group) / len(dataset) for group in dataset.groups])
+    ]
+    periods = change_mid_day(vary(pool, rng.integers(len(pool), size=settings.periods), rng), rng)
+    faults, copies = Engine.unreliable(periods, rng), np.arange(settings.periods).repeat(settings.group)
+    periods = periods.take(copies)
+    engine = replace(
+        Engine.reliable(periods), omits=faults.omits[copies], forecast_error=faults.forecast_error[copies]
+    )
+    explorer = Explorer(model, settings.deviation, rng)
+
+    def bid(records: Floats, _: Keys) -> Decisions:
+        return decide(records, explorer, rng.integers(2**62, size=settings.periods)[copies].tolist())
+
+    run = replay(periods, bid, engine)
+    target = run.table[:, -1, Field.TARGET_CPA]
+    # The best score still in reach falls with each mistake, which puts the blame on the step that made it.
+    _, in_reach = best_multipliers(replace(periods, table=run.table), target)
+    scale = in_reach[:, :1] + 0.05 * run.table[:, -1:, Field.BUDGET] / target[:, None] + 1e-30
+    values = np.diff(np.column_stack([in_reach, run.score]), axis=1) / scale
+    for step in reversed(range(pool.steps - 1)):
+        values[:, step] += settings.trace * values[:, step + 1]
+    groups = values.reshape(settings.periods, settings.group, -1)
+    advantages = (groups - groups.mean(axis=1, keepdims=True)).reshape(values.shape).T.ravel()
+    advantages = advantages / (advantages.std() + 1e-12)
+    live = (run.source == "model").T.ravel()
+    parts = [
+        *(np.concatenate(part) for part in zip(*explorer.calls, strict=True)),
+        advantages.astype(np.float32),
+    ]
+    return [torch.as_tensor(part[live]) for part in parts]
