@@ -1,12 +1,28 @@
 """Real servers for tests. `loadtest.processes` gives the process and its log as well as the address."""
 
+import os
+import shutil
 import time
 from contextlib import contextmanager
 
-from loadtest.processes import redis_process, segb_process
+import pytest
+
+from loadtest import processes
+from loadtest.processes import segb_process
 
 # A busy machine must not turn a model's answer into a fallback.
 GENEROUS = {"SEGB_DEADLINE_MS": "30000", "SEGB_BATCH_DEADLINE_MS": "120000"}
+
+
+def need_redis():
+    """CI must run every test, so there a missing server fails."""
+    if not shutil.which("redis-server") and not os.environ.get("CI"):
+        pytest.skip("redis-server is not installed")
+
+
+def redis_process(*flags, port=None):
+    need_redis()
+    return processes.redis_process(*flags, port=port)
 
 
 @contextmanager

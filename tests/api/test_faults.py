@@ -8,11 +8,10 @@ from itertools import islice
 import pytest
 import redis
 
-from loadtest.processes import redis_process
 from segb.history.codec import FORMAT_VERSION, seal
 from segb.history.store import history_key
 from tests.api.service import Campaign, ToyModel, metric, service, verdict
-from tests.servers import wait_until
+from tests.servers import redis_process, wait_until
 
 STORE_DOWN = ("fallback", "history_unavailable", False)
 

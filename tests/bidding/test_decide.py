@@ -104,3 +104,10 @@ def test_the_controller_holds_back_a_campaign_over_its_target():
 
 def test_seeds_tell_apart_ids_that_join_to_the_same_text():
     assert len({noise_seed("a", "bc", 1), noise_seed("ab", "c", 1), noise_seed("a", "bc", 2)}) == 3
+
+
+def test_a_top_up_after_the_budget_ran_out_acts_at_once():
+    records = history(10, multiplier=5, budget=150)
+    records[0, 8:10, Field.MULTIPLIER] = 0
+    records[0, -1, Field.BUDGET] = 10_000
+    assert decide(records, FixedModel(0), [0]).multiplier == pytest.approx(50)

@@ -117,3 +117,21 @@ def test_calibration_follows_much_evidence_and_ignores_little():
 
 def test_late_conversions_alone_never_recalibrate():
     assert calibration(history(30, conversions=0)) == 1
+
+
+def test_requests_without_conversions_leave_the_calibration_as_it_was():
+    rows = [
+        record(step, budget=50_000, conversions=20 * step, matured_expected_conversions=40 * step)
+        for step in range(37)
+    ]
+    whole, patchy = np.array([rows]), np.array([rows])
+    patchy[0, [30, 36], Field.CONVERSIONS] = np.nan
+    assert calibration(patchy) == pytest.approx(calibration(whole), abs=0.01)
+    assert calibration(whole) == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_refund_does_not_look_like_a_step_of_free_conversions():
+    refunded, cheaper = history(30), history(30)
+    refunded[0, -1, Field.COST] *= 0.9
+    cheaper[..., Field.COST] *= 0.9
+    np.testing.assert_allclose(observe(refunded, 8).states, observe(cheaper, 8).states, atol=1e-5)

@@ -9,14 +9,14 @@ from contextlib import closing
 import pytest
 import redis
 
-from loadtest.processes import free_port, redis_process
+from loadtest.processes import free_port
 from segb.errors import SegbError
 from segb.history.codec import encode, seal
 from segb.history.redis_store import RedisStore
 from segb.history.sqlite_store import FILE_NAME, SqliteStore
 from segb.history.store import Change, StoreError, WriteRefusedError, history_key
 from tests.history.samples import day
-from tests.servers import redis_server
+from tests.servers import redis_process, redis_server
 
 pytestmark = pytest.mark.anyio
 FIRST, SECOND = seal(b"first"), seal(b"second\0\xff")

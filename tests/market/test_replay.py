@@ -51,3 +51,13 @@ def test_simulated_days_are_like_auctionnets(market, mean_pvalue):
     assert (totals[:, Field.COST] <= periods.table[:, 0, Field.BUDGET] + 1e-6).all()
     assert (np.diff(periods.market.outcomes, axis=2) >= 0).all()
     np.testing.assert_array_equal(periods.table, simulate(market, periods=2, steps=48, seed=0).table)
+
+
+def test_the_controller_is_sound_all_day_from_bare_requests_alone():
+    def forgetful(records, keys):
+        request = records[:, -1:].copy()
+        request[..., Field.BID_SUM] = np.nan
+        return controller_bidder(request, keys)
+
+    periods = simulate("random", periods=2, steps=48, seed=5)
+    assert replay(periods, forgetful).score.sum() > 0.75 * oracle(periods).sum()

@@ -155,3 +155,15 @@ def test_an_interrupted_stage_resumes_to_the_same_weights(tmp_path, monkeypatch)
     resumed, first_update = run("broken")
     assert first_update == 7
     assert torch.equal(resumed, run("whole")[0])
+
+
+@pytest.mark.parametrize("steps", [24, 46, 48, 96])
+def test_no_state_shows_the_action_that_is_learnt_from_it(steps):
+    dataset = logs(np.ones((steps + 1, steps)))
+    dataset.groups[0].table[np.arange(1, steps + 1), np.arange(steps), Field.MULTIPLIER] = 20
+    episodes = logged_episodes(dataset)
+    changed = (episodes.actions != episodes.actions[0]) & episodes.decided
+    assert changed.sum() == min(steps, 48)
+    torch.testing.assert_close(
+        episodes.states[changed], episodes.states[:1].expand_as(episodes.states)[changed]
+    )

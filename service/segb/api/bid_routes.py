@@ -19,7 +19,7 @@ from segb.api.responses import (
     InvalidItem,
     Refusal,
 )
-from segb.serving.admission import Admission
+from segb.serving.admission import Admission, OverloadedError
 from segb.serving.bidder import Bidder, Deadline, Stale
 from segb.serving.inference import MODEL_BATCH
 from segb.serving.metrics import Metrics
@@ -49,8 +49,13 @@ def bid_routes(settings: Settings, bidder: Bidder, metrics: Metrics) -> APIRoute
     )
     async def bid(request: BidRequest) -> BidResponse | JSONResponse:
         """The multiplier and spend cap for a campaign's coming step."""
-        with admission.hold(1):
-            response = await respond(request, Deadline.after(settings.deadline_ms))
+        try:
+            with admission.hold(1):
+                response = await respond(request, Deadline.after(settings.deadline_ms))
+        except OverloadedError:
+            if stop := await bidder.answer_if_stopped(request.question()):
+                return BidResponse.of(stop, request.pvalues)
+            raise
         return JSONResponse(response.model_dump(), 409) if isinstance(response, Conflict) else response
 
     @router.post("/bid/batch", max_body_size=MAX_BATCH_BODY_BYTES)

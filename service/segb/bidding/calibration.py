@@ -15,15 +15,23 @@ def calibration(records: Floats) -> Floats:
     The noise is read from the steps' own residuals and not from a count, since a conversion may be
     measured in any unit, such as revenue.
     """
-    request = records[:, -1]
-    matured = np.nan_to_num(request[:, Field.MATURED_EXPECTED_CONVERSIONS])
-    surplus = records[..., Field.CONVERSIONS] - records[..., Field.MATURED_EXPECTED_CONVERSIONS]
-    residuals = np.diff(np.nan_to_num(surplus), axis=1, prepend=0.0)
-    noise = (
-        (residuals**2).sum(axis=1)
-        + (BUDGET_DOUBT * request[:, Field.BUDGET] / request[:, Field.TARGET_CPA]) ** 2
-        # Until the first conversion the residuals cannot show its size, so take it for a count.
-        + np.where(request[:, Field.CONVERSIONS] == 0, matured, 0.0)
+    reported = records[..., [Field.CONVERSIONS, Field.MATURED_EXPECTED_CONVERSIONS]]
+    # A request that lacks either total adds no evidence, and takes none away.
+    latest = np.maximum.accumulate(
+        ~np.isnan(reported).any(axis=2) * np.arange(1, records.shape[1] + 1), axis=1
     )
-    bias = np.nan_to_num(surplus[:, -1]) * matured / (matured**2 + noise / EXPECTED_BIAS**2 + 1e-300)
-    return np.asarray(np.clip(1 + bias, *LIMITS))
+    reported = np.concatenate([np.zeros_like(reported[:, :1]), reported], axis=1)
+    known = reported[np.arange(len(records))[:, None], latest]
+    conversions, matured = known[:, -1].T
+    gained, due = np.moveaxis(np.diff(known, axis=1, prepend=0.0), 2, 0)
+    rate = np.divide(conversions, matured, out=np.ones(len(records)), where=matured > 1e-100)
+    readings = np.maximum((due != 0).sum(axis=1), 1)
+    noise = (
+        ((gained - rate[:, None] * due) ** 2).sum(axis=1)
+        + (EXPECTED_BIAS * matured / readings) ** 2  # a few readings cannot show their own scatter
+        + (BUDGET_DOUBT * records[:, -1, Field.BUDGET] / records[:, -1, Field.TARGET_CPA]) ** 2
+        # Until the first conversion the residuals cannot show its size, so take it for a count.
+        + np.where(conversions == 0, matured, 0.0)
+    )
+    trust = matured**2 / (matured**2 + noise / EXPECTED_BIAS**2 + 1e-300)
+    return np.asarray(np.clip(1 + trust * (rate - 1), *LIMITS))

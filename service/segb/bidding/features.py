@@ -68,12 +68,17 @@ def returns_to_go(scores: Singles, target_return: float) -> Singles:
     return np.asarray(np.maximum(np.float32(target_return) - scores, 0))
 
 
-@np.errstate(all="ignore")  # an empty window gives 0 / 0, which stands for "unknown" until the last line
 def observe(records: Floats, ticks: int) -> Observation:
     """The last `ticks` states of each campaign."""
+    return observe_at(records, np.arange(ticks - 1.0, -1, -1))
+
+
+@np.errstate(all="ignore")  # an empty window gives 0 / 0, which stands for "unknown" until the last line
+def observe_at(records: Floats, back: Floats) -> Observation:
+    """The states at each of `back` ticks before the request, which are about a tick apart."""
     target = records[:, -1, Field.TARGET_CPA] * calibration(records)
     budget = records[:, -1, Field.BUDGET]
-    timeline = resample(records, ticks + RECENT_TICKS)
+    timeline = resample(records, np.concatenate([back[0] + np.arange(RECENT_TICKS, 0, -1), back]))
 
     # From here on money is in budgets, and a pvalue is its worth at the target, in budgets too.
     units = np.ones((len(Total), len(records), 1))
@@ -92,6 +97,7 @@ def observe(records: Floats, ticks: int) -> Observation:
     pace = (budget_left + 0.002) / (time_left + 0.002)
     spend, multiplier = cost / time, bids / bid_worth
     slack = value[2] - cost[2]
+    charged = np.where(cost > 0, cost, np.nan)  # wins whose cost is yet to come were not free
 
     by_window = (
         np.log(_first_known(multiplier, multiplier[1], multiplier[2])),
@@ -100,9 +106,9 @@ def observe(records: Floats, ticks: int) -> Observation:
         np.log(spend / pace + 0.01),
         np.log(wins / volume + 1e-4),
         np.log(value / worth + 1e-4),
-        np.log(cost / value),
-        np.log(multiplier * value / cost),
-        np.log(cost / wins / coming_worth),
+        np.log(charged / value),
+        np.log(multiplier * value / charged),
+        np.log(charged / wins / coming_worth),
         np.log(np.where(prices > 0, prices / worth, np.nan)),
         prices > 0,
         np.log(coming_worth / mean_worth),

@@ -47,11 +47,12 @@ def _limit_move(multiplier: Floats, records: Floats) -> Floats:
     # Steps without traffic, or without a bid, say nothing about the market.
     seen = np.where(has_bid, last[:, Field.OPPORTUNITIES], 0.0)
     paused = earlier.any(axis=1) & (last_live != records.shape[1] - 2)
-    idle = (request[:, Field.STEP] > 0) & (paused | (request[:, Field.OPPORTUNITIES] == seen))
-    loosened = (request[:, Field.BUDGET] > last[:, Field.BUDGET]) | (
-        (last[:, Field.MULTIPLIER] == last[:, Field.MAX_MULTIPLIER])
-        & (request[:, Field.MAX_MULTIPLIER] != last[:, Field.MAX_MULTIPLIER])
+    idle = (request[:, Field.STEP] > 0) & (paused | (request[:, Field.OPPORTUNITIES] <= seen))
+    topped_up = request[:, Field.BUDGET] > last[:, Field.BUDGET]
+    ceiling = last[:, Field.MAX_MULTIPLIER]
+    unbound = (last[:, Field.MULTIPLIER] == ceiling) & (request[:, Field.MAX_MULTIPLIER] != ceiling)
+    most = np.select(
+        [has_bid & (topped_up | unbound), idle, has_bid], [np.inf, previous, MAX_RISE * previous], np.inf
     )
-    most = np.select([idle, has_bid & ~loosened], [previous, MAX_RISE * previous], np.inf)
     least = np.where(has_bid & ~idle & (request[:, Field.WINS] == 0), PROBE_RISE * previous, 0.0)
     return np.clip(multiplier, least, most)

@@ -6,20 +6,19 @@ from segb.bidding.features import Observation
 from segb.bidding.records import Floats
 from segb.bidding.timeline import TYPICAL_SHADING
 
-GAIN = 0.15  # log multiplier for each log of spend error
-MAX_ERROR = 1.5
-MEMORY = 0.5  # the weight of the whole period, against the last few steps
+RATE_GAIN = 0.25  # log multiplier for each log of error in the spend rate
+MAX_RATE_ERROR = (-1.5, 3.0)
+# The same for budget left over time left. That error accumulates, so it mends a wrong idea of what was bid.
+PACE_GAIN = 1.5
 
 
 def pace(observation: Observation) -> Floats:
     """log(multiplier / target) that spends the rest of the budget evenly, unless the target forbids it."""
     feature = observation.feature
-
-    def correction(window: str) -> Floats:
-        error = np.clip(feature(f"overspend_{window}"), -MAX_ERROR, 2 * MAX_ERROR)
-        return feature(f"multiplier_{window}") - GAIN * error * feature(f"bidding_{window}")
-
-    for_budget = MEMORY * correction("all") + (1 - MEMORY) * correction("recent")
+    rate_error = np.clip(feature("overspend_all"), *MAX_RATE_ERROR) * feature("bidding_all")
+    for_budget = (
+        feature("multiplier_all") - RATE_GAIN * rate_error + PACE_GAIN * np.clip(feature("pace"), -1, 1)
+    )
 
     # The CPA at which the rest of the budget would bring the whole period to its target.
     slack = np.sinh(feature("slack_left")) / 5

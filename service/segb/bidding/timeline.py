@@ -35,15 +35,15 @@ class Timeline:
     forecast: Floats  # [campaigns, ticks, 2]: opportunities per period and mean pvalue; NaN where unknown
 
 
-def resample(records: Floats, ticks: int) -> Timeline:
-    """The last `ticks` ticks, ending exactly at the request."""
+def resample(records: Floats, back: Floats) -> Timeline:
+    """The history at each of `back` ticks before the request."""
     origin = np.full_like(records[:, :1], np.nan)
     origin[..., Field.STEP] = origin[..., Field.OPPORTUNITIES : Field.PRICE_SUM + 1] = 0.0
     origin[..., Field.STEPS] = 1.0
     records = np.concatenate([origin, records], axis=1)
     totals = _running_totals(records)
     known = totals[..., Total.TIME] * TICKS
-    wanted = np.maximum(known[:, -1:] - np.arange(ticks - 1, -1, -1), 0.0)
+    wanted = np.maximum(known[:, -1:] - back, 0.0)
 
     rows = np.arange(len(records))[:, None]
     before = (known[:, None, :] <= wanted[:, :, None] + 1e-9).sum(axis=2) - 1
@@ -65,9 +65,9 @@ def _running_totals(records: Floats) -> Floats:
     totals[..., Total.OPPORTUNITIES : Total.PVALUE_SUM + 1] = records[
         ..., Field.OPPORTUNITIES : Field.PVALUE_SUM + 1
     ]
-    # A total that went down was overstated before: the latest is the truth.
-    totals[:, ::-1] = np.minimum.accumulate(totals[:, ::-1], axis=1)
     totals[..., Total.PRICE_SUM] = records[..., Field.PRICE_SUM]
+
+    _restate(totals)
 
     gained = np.diff(totals, axis=1)
     pvalues, cost = gained[..., Total.PVALUE_SUM], gained[..., Total.COST]
@@ -80,3 +80,14 @@ def _running_totals(records: Floats) -> Floats:
     totals[:, 1:, Total.BID_SUM] = bids.cumsum(axis=1)
     totals[:, 1:, Total.BID_PVALUE_SUM] = (pvalues * (bids > 0)).cumsum(axis=1)
     return totals
+
+
+def _restate(totals: Floats) -> None:
+    """A total that went down was overstated all along. Scale its past to grow evenly into the truth."""
+    earlier, later = totals[:, :-1], totals[:, 1:]
+    fell = later < earlier
+    fell[..., Total.TIME] = False
+    if fell.any():
+        share_of_time = earlier[..., :1] / np.maximum(later[..., :1], 1e-300)
+        factors = np.divide(later * share_of_time, earlier, out=np.ones_like(earlier), where=fell)
+        earlier *= factors[:, ::-1].cumprod(axis=1)[:, ::-1]

@@ -78,6 +78,11 @@ class Bidder:
                 return Answer(decision, recorded=True)
             stored = theirs
 
+    async def answer_if_stopped(self, question: Question) -> Answer | None:
+        """Without the store. Even under overload, a campaign that must stop has to hear so."""
+        reason = stop_reason(question.record[None])[0]
+        return await self._unrecorded(question, History(), reason) if reason else None
+
     async def _decide(self, question: Question, history: History, deadline: Deadline) -> Decision:
         records = history.records_for(question)
         if reason := stop_reason(question.record[None])[0]:

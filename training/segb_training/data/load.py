@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segb.bidding.records import TOTALS, Field
-from segb.bidding.timeline import TICKS
 from segb.errors import SegbError
 from segb_training.data.dataset import Dataset
 from segb_training.data.tables import LANDSCAPES_FILE, STEP_COLUMNS, STEPS_FILE, check_format, write_dataset
@@ -18,6 +17,7 @@ from segb_training.market.periods import Landscapes, Periods, blank_table
 
 LARGEST = 1e18
 MOST_STEPS = 10_000
+QUIET_END = 1 / 8  # of a period. A longer run of missing last rows is a log cut short, not a lack of traffic
 REQUIRED = ("step", "budget", "target_cpa", "opportunities", "pvalue_sum")
 OUTCOMES = ("wins", "cost", "expected_conversions")
 OPTIONAL = ("steps", "multiplier", *OUTCOMES, "conversions", "bid_sum", "price_sum")
@@ -38,9 +38,10 @@ def load_dataset(folder: Path) -> Dataset:
         _refuse(connection, "steps", unknown_outcome, "a multiplier has no cost or expected_conversions")
         _refuse_repeats(connection, "steps", "step")
         connection.execute(
-            f"""CREATE TABLE periods AS SELECT campaign_id, period_id,
+            """CREATE TABLE periods AS SELECT campaign_id, period_id,
                 row_number() OVER (ORDER BY period_id, campaign_id) - 1 AS period,
-                greatest(coalesce(max(steps), {TICKS}), max(step) + 1)::INT AS length
+                greatest(coalesce(max(steps), (SELECT max(step) + 1 FROM steps)), max(step) + 1)::INT
+                    AS length
             FROM steps GROUP BY campaign_id, period_id"""
         )
         keys = connection.execute("FROM periods ORDER BY period").fetchnumpy()
@@ -148,7 +149,7 @@ def _group(keys: Columns, steps: Columns, curves: Columns | None, length: int) -
         in_force = np.maximum(np.searchsorted(logged, np.arange(length), side="right") - 1, 0)
         table[index, :, Field.BUDGET] = rows["budget"][in_force]
         table[index, :, Field.TARGET_CPA] = rows["target_cpa"][in_force]
-        logged_steps[index] = logged[-1] + 1
+        logged_steps[index] = length if logged[-1] + 1 >= (1 - QUIET_END) * length else logged[-1] + 1
     landscapes = _landscapes([_rows_of(curves, period) for period in members], length) if curves else None
     campaign_ids, period_ids = (keys[name][members].astype(str) for name in ("campaign_id", "period_id"))
     return Periods(campaign_ids, period_ids, table, logged_steps, landscapes)

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from segb.bidding.features import INDEX, PLANNED, observe, returns_to_go
-from segb.bidding.records import FORECAST, TOTALS, Field, Floats
+from segb.bidding.features import INDEX, PLANNED, observe_at, returns_to_go
+from segb.bidding.records import FORECAST, TOTALS, Field, Flags, Floats
 from segb.bidding.timeline import TICKS
 from segb.errors import SegbError
 from segb_training.data.dataset import Dataset
@@ -34,7 +34,8 @@ class Episodes:
     returns: Tensor  # the rewards still to come
     following: Tensor  # the PLANNED features of the next state
     plans: Tensor  # the planner's sample of them
-    acted: Tensor  # a decision was made: the campaign was live, asked, and bid
+    acted: Tensor  # the campaign was live, asked, and bid
+    decided: Tensor  # and the tick begins a step. Within one, the state already shows the action
     continues: Tensor  # there is more to score after this tick; true where a log is merely cut short
     foreseeable: Tensor  # `following` was observed
     finished: Tensor  # the log runs to the end, so `returns` is known
@@ -63,7 +64,12 @@ class Episodes:
             *(getattr(self, field.name)[rows, at.clamp(min=0)].to(device) for field in fields(self))
         )
         real = (at >= 0).to(device)
-        return replace(window, acted=window.acted & real, foreseeable=window.foreseeable & real)
+        return replace(
+            window,
+            acted=window.acted & real,
+            decided=window.decided & real,
+            foreseeable=window.foreseeable & real,
+        )
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
@@ -98,10 +104,11 @@ def observe_periods(periods: Periods, engine: Engine) -> tuple[Episodes, Floats]
     and the calibrated target that the states are measured against."""
     table = periods.table.copy()
     table[..., OUTCOMES] = np.nan_to_num(table[..., OUTCOMES])
-    seen = observe(_closed_histories(periods, table, engine), TICKS + 1)
-    truth = observe(_closed_histories(periods, table, Engine.reliable(periods)), TICKS + 1)
+    step, begins = ticks_of(periods.steps)
+    back = TICKS - np.where(begins, step * TICKS / periods.steps, np.arange(TICKS + 1))
+    seen = observe_at(_closed_histories(periods, table, engine), back)
+    truth = observe_at(_closed_histories(periods, table, Engine.reliable(periods)), back)
 
-    step = step_at_tick(periods.steps)
     now = periods.table[:, step]
     settings = [Field.BUDGET, Field.TARGET_CPA]
     # States are measured against the last budget and target, so actions taken under others are left out.
@@ -121,15 +128,23 @@ def observe_periods(periods: Periods, engine: Engine) -> tuple[Episodes, Floats]
         following=torch.as_tensor(following),
         plans=torch.zeros(*acted.shape, len(PLANNED)),
         acted=torch.as_tensor(acted),
+        decided=torch.as_tensor(acted & begins),
         continues=torch.as_tensor(_next(live)),
-        foreseeable=torch.as_tensor(acted & _next(engine.asks[:, step] & ~cut) & (step < periods.steps - 1)),
+        foreseeable=torch.as_tensor(
+            acted & begins & _next(engine.asks[:, step] & ~cut) & (step < periods.steps - 1)
+        ),
         finished=torch.as_tensor(~cut.any(axis=1, keepdims=True).repeat(TICKS + 1, axis=1)),
     )
     return episodes, seen.target_cpa
 
 
-def step_at_tick(steps: int) -> Indices:
-    return np.minimum(np.arange(TICKS + 1) * steps // TICKS, steps - 1)
+def ticks_of(steps: int) -> tuple[Indices, Flags]:
+    """The step that each tick lies in, and whether it begins that step. The tick nearest to a step's start
+    is moved onto it."""
+    ticks = np.arange(TICKS + 1)
+    nearest = np.rint(ticks * steps / TICKS).astype(np.intp)
+    begins = (np.rint(nearest * TICKS / steps) == ticks) & (nearest < steps)
+    return np.where(begins, nearest, np.minimum(ticks * steps // TICKS, steps - 1)), begins
 
 
 def _next(values: NDArray[Any]) -> NDArray[Any]:

@@ -38,10 +38,10 @@ def evolve_policy(
             )
             values = action_values(batch, actions)
             advantages = values - values.mean(dim=0)
-            advantages /= masked_mean(advantages.square(), batch.acted).sqrt() + 1e-8
+            advantages /= masked_mean(advantages.square(), batch.decided).sqrt() + 1e-8
         mean = policy.eval().act_each(*inputs)  # dropout would move the ratio by itself
         return -masked_mean(
-            objective(settings, actions, advantages, mean, old_mean, reference_mean), batch.acted
+            objective(settings, actions, advantages, mean, old_mean, reference_mean), batch.decided
         )
 
     trainer.fit("grpo", nn.ModuleList([policy, old]), settings, loss)

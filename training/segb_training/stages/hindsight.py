@@ -22,7 +22,7 @@ def imitate_hindsight(
         # The return follows the serving rule. The one that was reached would leak the future.
         actions = policy.act_each(batch.states, batch.returns_to_go(target_return), batch.plans)
         errors = nn.functional.smooth_l1_loss(actions, batch.actions, reduction="none", beta=HUBER_WIDTH)
-        return masked_mean(errors, batch.acted)
+        return masked_mean(errors, batch.decided)
 
     trainer.fit(stage, policy, schedule, loss)
     return policy

@@ -23,7 +23,7 @@ def train_policy(trainer: Trainer, settings: PolicySettings, train: Episodes, va
     def loss(episodes: Episodes, batches: int = 1) -> Tensor:
         batch = episodes.windows(batches * settings.batch, settings.context, trainer.device)
         actions = policy.act_each(batch.states, batch.returns.clamp(min=0), batch.plans)
-        return masked_mean((actions - batch.actions).square(), batch.acted & batch.finished)
+        return masked_mean((actions - batch.actions).square(), batch.decided & batch.finished)
 
     trainer.fit("policy", policy, settings, lambda _: loss(train), lambda: loss(valid, batches=16))
     return policy
@@ -34,7 +34,7 @@ def choose_target_return(episodes: Episodes, quantile: float) -> float:
     returns = episodes.returns[episodes.finished[:, 0] & episodes.acted.any(dim=1), 0]
     if not len(returns):
         raise SegbError(
-            "No logged period runs to its last step, so no return is known. If periods are shorter than "
-            "the dataset says, give their length to `segb prepare --steps`."
+            "Every logged period stops well before its last step, so no return is known. If periods are "
+            "shorter than the dataset's `steps`, give their length to `segb prepare --steps`."
         )
     return float(returns.quantile(quantile))

@@ -16,7 +16,7 @@ from segb_training.market.hindsight import best_multipliers
 from segb_training.market.periods import Periods
 from segb_training.market.replay import Bidder, replay
 from segb_training.market.variation import change_mid_day, vary
-from segb_training.stages.episodes import Episodes, observe_periods, step_at_tick
+from segb_training.stages.episodes import Episodes, observe_periods, ticks_of
 
 AT_ONCE = 512  # periods
 SLIP_SHARE, SLIP_DEVIATION = 0.15, 0.25  # bids that are off on purpose, so that recovery is learnt
@@ -63,5 +63,5 @@ def _engine(periods: Periods, rng: np.random.Generator) -> Engine:
 def _label(played: Periods, engine: Engine) -> Episodes:
     episodes, target = observe_periods(played, engine)
     best, _ = best_multipliers(played, target)
-    labels = np.log(best / target[:, None])[:, step_at_tick(played.steps)]
+    labels = np.log(best / target[:, None])[:, ticks_of(played.steps)[0]]
     return replace(episodes, actions=torch.as_tensor(labels, dtype=torch.float32))
