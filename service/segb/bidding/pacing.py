@@ -6,10 +6,10 @@ from segb.bidding.features import Observation
 from segb.bidding.records import Floats
 from segb.bidding.timeline import TYPICAL_SHADING
 
-RATE_GAIN = 0.25  # log multiplier for each log of error in the spend rate
+RATE_GAIN = 0.3  # log multiplier for each log of error in the spend rate
 MAX_RATE_ERROR = (-1.5, 3.0)
 # The same for budget left over time left. That error accumulates, so it mends a wrong idea of what was bid.
-PACE_GAIN = 1.5
+PACE_GAIN = 1.0
 
 
 def pace(observation: Observation) -> Floats:
