@@ -6,7 +6,8 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from segb.api.bid_routes import BATCH_LANES, bid_routes
+from segb.api.bid_routes import BidShortcut, bid_routes
+from segb.api.bids import BATCH_LANES, Bids
 from segb.api.history_routes import history_routes
 from segb.api.middleware import KeepEscapes, RequireKey, TimeRequests
 from segb.api.refusals import add_refusals
@@ -27,6 +28,7 @@ def create_app(settings: Settings, model: ServedModel, store: Store) -> FastAPI:
     metrics.model.labels(model.version, model.provider).set(1)
     histories = Histories(store, metrics)
     inference = Inference(model, max_waiting=max(settings.max_pending // 4, BATCH_LANES))
+    bids = Bids(settings, Bidder(histories, inference), metrics)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -36,11 +38,12 @@ def create_app(settings: Settings, model: ServedModel, store: Store) -> FastAPI:
         await store.close()
 
     app = FastAPI(title="segb", version=version("segb"), lifespan=lifespan, redoc_url=None)
-    app.include_router(bid_routes(settings, Bidder(histories, inference), metrics))
+    app.include_router(bid_routes(bids))
     app.include_router(history_routes(histories))
     app.include_router(status_routes(inference, metrics))
     add_refusals(app)
     # The last one added is the first to see a request.
+    app.add_middleware(BidShortcut, bids=bids)
     if settings.api_key:
         app.add_middleware(RequireKey, key=settings.api_key)
     app.add_middleware(KeepEscapes)

@@ -1,88 +1,107 @@
-"""POST /bid and POST /bid/batch."""
+"""POST /bid and POST /bid/batch: their routes, and a shortcut to them for well-formed bodies."""
 
-import asyncio
-from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
 
+import msgspec
 from fastapi import APIRouter
-from fastapi.responses import JSONResponse
 from pydantic import ValidationError
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from segb.api.refusals import conflict, problems
-from segb.api.requests import MAX_BATCH_BODY_BYTES, MAX_BODY_BYTES, BatchRequest, BidRequest
-from segb.api.responses import (
-    BatchResponse,
-    BidResponse,
-    Conflict,
-    ConflictItem,
-    FailedItem,
-    Invalid,
-    InvalidItem,
-    Refusal,
+from segb.api.bids import JSON, Bids
+from segb.api.requests import (
+    MAX_BATCH_BODY_BYTES,
+    MAX_BATCH_REQUESTS,
+    MAX_BODY_BYTES,
+    BatchRequest,
+    BidRequest,
 )
-from segb.serving.admission import Admission, OverloadedError
-from segb.serving.bidder import Bidder, Deadline, Stale
-from segb.serving.inference import MODEL_BATCH
-from segb.serving.metrics import Metrics
-from segb.settings import Settings
+from segb.api.responses import BatchResponse, BidResponse, Conflict, Invalid, Refusal
 
-# Items of all batches that are under way at once. A single request never queues behind more than these.
-BATCH_LANES = MODEL_BATCH
+ONE, MANY = "/bid", "/bid/batch"
+BODY_LIMITS = {ONE: MAX_BODY_BYTES, MANY: MAX_BATCH_BODY_BYTES}
 
 
-def bid_routes(settings: Settings, bidder: Bidder, metrics: Metrics) -> APIRouter:
+def bid_routes(bids: Bids) -> APIRouter:
     router = APIRouter(
         tags=["bidding"],
         responses={413: {"description": "Body too large"}, 422: {"model": Invalid}, 503: {"model": Refusal}},
     )
-    admission = Admission(settings.max_pending)
-    lanes = asyncio.Semaphore(BATCH_LANES)
-
-    async def respond(request: BidRequest, deadline: Deadline) -> BidResponse | Conflict:
-        outcome = await bidder.answer(request.question(), deadline)
-        if isinstance(outcome, Stale):
-            return conflict(outcome)
-        metrics.answers.labels(*outcome.decision.origin).inc()
-        return BidResponse.of(outcome, request.pvalues)
 
     @router.post(
-        "/bid", response_model=BidResponse, responses={409: {"model": Conflict}}, max_body_size=MAX_BODY_BYTES
+        ONE, response_model=BidResponse, responses={409: {"model": Conflict}}, max_body_size=BODY_LIMITS[ONE]
     )
-    async def bid(request: BidRequest) -> BidResponse | JSONResponse:
+    async def bid(request: BidRequest) -> Response:
         """The multiplier and spend cap for a campaign's coming step."""
-        try:
-            with admission.hold(1):
-                response = await respond(request, Deadline.after(settings.deadline_ms))
-        except OverloadedError:
-            if stop := await bidder.answer_if_stopped(request.question()):
-                return BidResponse.of(stop, request.pvalues)
-            raise
-        return JSONResponse(response.model_dump(), 409) if isinstance(response, Conflict) else response
+        return await bids.one(request)
 
-    @router.post("/bid/batch", max_body_size=MAX_BATCH_BODY_BYTES)
-    async def bid_batch(batch: BatchRequest) -> BatchResponse:
+    @router.post(MANY, response_model=BatchResponse, max_body_size=BODY_LIMITS[MANY])
+    async def bid_batch(batch: BatchRequest) -> Response:
         """Many requests, answered in order. One that fails leaves the others alone."""
-        deadline = Deadline.after(settings.batch_deadline_ms)
-        turns: defaultdict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
-
-        async def respond_to_item(item: object) -> BidResponse | FailedItem:
-            try:
-                request = BidRequest.model_validate(item)
-            except ValidationError as error:
-                return FailedItem(error=InvalidItem(detail=problems(error.errors())))
-            async with turns[request.campaign_id, request.period_id]:  # one campaign's items keep their order
-                response = await respond(request, deadline)
-            return (
-                FailedItem(error=ConflictItem(**vars(response)))
-                if isinstance(response, Conflict)
-                else response
-            )
-
-        tasks = []
-        with admission.hold(min(len(batch.requests), BATCH_LANES)):
-            for item in batch.requests:
-                await lanes.acquire()
-                tasks.append(asyncio.create_task(respond_to_item(item)))
-                tasks[-1].add_done_callback(lambda _: lanes.release())
-            return BatchResponse(responses=[await task for task in tasks])
+        return await bids.many(batch.requests, BidRequest.model_validate)
 
     return router
+
+
+class _UnparsedBatch(msgspec.Struct, forbid_unknown_fields=True):
+    requests: list[msgspec.Raw]
+
+
+@dataclass
+class BidShortcut:
+    """Answers a well-formed bid without FastAPI's routing and parsing, which cost more than the model does.
+
+    Anything else goes on to the routes above, so every refusal is theirs.
+    """
+
+    app: ASGIApp
+    bids: Bids
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not _is_plain_bid(scope):
+            await self.app(scope, receive, send)
+            return
+        try:
+            body = await Request(scope, receive).body()
+        except ClientDisconnect:
+            return
+        if response := await self._answer(scope["path"], body):
+            await response(scope, receive, send)
+            return
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        await self.app(scope, receive_again, send)
+
+    async def _answer(self, path: str, body: bytes) -> Response | None:
+        request = batch = None
+        with suppress(ValidationError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            if path == ONE:
+                request = BidRequest.model_validate_json(body)
+            else:
+                batch = msgspec.json.decode(body, type=_UnparsedBatch)
+        if request:
+            return await self.bids.one(request)
+        if batch and len(batch.requests) <= MAX_BATCH_REQUESTS:
+            return await self.bids.many(
+                batch.requests, lambda item: BidRequest.model_validate_json(bytes(item))
+            )
+        return None
+
+
+def _is_plain_bid(scope: Scope) -> bool:
+    if scope.get("method") != "POST" or scope["path"] not in BODY_LIMITS:
+        return False
+    headers = Headers(scope=scope)
+    length = headers.get("content-length", "")
+    return (
+        headers.get("content-type", "").partition(";")[0] == JSON
+        and "transfer-encoding" not in headers
+        and length.isdecimal()
+        and int(length) <= BODY_LIMITS[scope["path"]]
+    )

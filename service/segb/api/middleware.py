@@ -8,6 +8,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from segb.api.bid_routes import BODY_LIMITS
 from segb.serving.metrics import Metrics
 
 OPEN_PATHS = {"/healthz", "/readyz", "/metrics"}
@@ -54,8 +55,9 @@ class TimeRequests:
 
         async def timed_send(message: Message) -> None:
             if message["type"] == "http.response.start":
+                path = scope["path"]
                 # The route's pattern, never the path: ids must not become labels.
-                route = getattr(scope.get("route"), "path_format", "other")
+                route = getattr(scope.get("route"), "path_format", path if path in BODY_LIMITS else "other")
                 seconds = time.perf_counter() - began
                 self.metrics.request_seconds.labels(route, message["status"]).observe(seconds)
             await send(message)

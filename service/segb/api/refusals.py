@@ -9,7 +9,6 @@ from fastapi.responses import JSONResponse
 
 from segb.api.responses import Conflict, Invalid, Problem
 from segb.history.store import StoreError
-from segb.serving.admission import OverloadedError
 from segb.serving.bidder import Stale
 
 MAX_PROBLEMS = 20
@@ -36,13 +35,13 @@ def add_refusals(app: FastAPI) -> None:
     async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
         return JSONResponse(Invalid(detail=problems(error.errors())).model_dump(), 422)
 
-    @app.exception_handler(OverloadedError)
-    async def overloaded(_: Request, error: OverloadedError) -> JSONResponse:
-        return _try_later("The service is overloaded.")
-
     @app.exception_handler(StoreError)
     async def store_down(_: Request, error: StoreError) -> JSONResponse:
         return _try_later("The history store is unavailable.")
+
+
+def overloaded() -> JSONResponse:
+    return _try_later("The service is overloaded.")
 
 
 def _try_later(detail: str) -> JSONResponse:

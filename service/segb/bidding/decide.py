@@ -79,15 +79,9 @@ def fall_back(records: Floats, reason: str) -> Decisions:
 
 def stop_reason(request: Floats) -> NDArray[np.str_]:
     """Why a campaign must not bid at all, or an empty string."""
-    return np.select(
-        [
-            request[:, Field.STEP] >= request[:, Field.STEPS],
-            request[:, Field.MAX_MULTIPLIER] == 0,
-            guardrails.remaining_budget(request) <= 0,
-        ],
-        ["closed", "paused", "budget_spent"],
-        "",
-    )
+    spent = np.where(guardrails.remaining_budget(request) <= 0, "budget_spent", "")
+    paused = np.where(request[:, Field.MAX_MULTIPLIER] == 0, "paused", spent)
+    return np.where(request[:, Field.STEP] >= request[:, Field.STEPS], "closed", paused)
 
 
 def _guard(

@@ -7,9 +7,9 @@ Every later format keeps the first two fields: that is how an older replica tell
 """
 
 import hashlib
-import json
 import struct
 
+import msgspec
 import numpy as np
 
 from segb.history.entries import ENTRY, History, Origin
@@ -17,6 +17,7 @@ from segb.history.entries import ENTRY, History, Origin
 FORMAT_VERSION = 1
 CHECKSUM_BYTES = 8
 _HEADER = struct.Struct("<BI")
+_ORIGINS = msgspec.json.Decoder(tuple[Origin, ...])
 
 
 class CorruptHistoryError(Exception):
@@ -28,7 +29,7 @@ class NewerHistoryError(Exception):
 
 
 def encode(history: History) -> bytes:
-    origins = json.dumps(history.origins, separators=(",", ":")).encode()
+    origins = msgspec.json.encode(history.origins)
     return seal(_HEADER.pack(FORMAT_VERSION, len(origins)) + origins + history.entries.tobytes())
 
 
@@ -43,9 +44,9 @@ def decode(stored: bytes) -> History:
         raise NewerHistoryError
     try:
         entries_start = _HEADER.size + _HEADER.unpack_from(content)[1]
-        origins = tuple(Origin(*origin) for origin in json.loads(content[_HEADER.size : entries_start]))
+        origins = _ORIGINS.decode(content[_HEADER.size : entries_start])
         return History(np.frombuffer(content, ENTRY, offset=entries_start), origins)
-    except (struct.error, TypeError, ValueError) as error:
+    except (struct.error, msgspec.DecodeError, ValueError) as error:
         raise CorruptHistoryError from error
 
 

@@ -72,7 +72,9 @@ class History:
         if len(self.entries) == 0 or question.revision != self.latest_revision:
             return False
         asked = slice(Field.MULTIPLIER)
-        return np.array_equal(self.entries["record"][-1, asked], question.record[asked], equal_nan=True)
+        return question.step == self.latest_step and np.array_equal(
+            self.entries["record"][-1, asked], question.record[asked], equal_nan=True
+        )
 
     def decision(self, index: int) -> Decision:
         entry = self.entries[index]
@@ -85,7 +87,7 @@ class History:
 
     def records_for(self, question: Question) -> Floats:
         """What the bidding code reads: the earlier steps, then the question."""
-        return np.vstack([self._before(question)["record"], question.record])
+        return np.concatenate([self._before(question)["record"], question.record[None]])
 
     def with_answer(self, question: Question, decision: Decision) -> "History":
         """The history with this step added, or replaced."""
