@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,6 +33,15 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def responds(port: int, path: str) -> bool:
+    try:
+        with closing(HTTPConnection(HOST, port, timeout=1)) as connection:
+            connection.request("GET", path)
+            return connection.getresponse().status == 200
+    except OSError:
+        return False
+
+
 @contextmanager
 def redis_process(*flags: str, port: int | None = None) -> Iterator[Server]:
     port = port or free_port()
@@ -46,7 +56,7 @@ def redis_process(*flags: str, port: int | None = None) -> Iterator[Server]:
     url = f"redis://{HOST}:{port}"
     with TemporaryDirectory(prefix="redis-") as folder:
         command = ["redis-server", "--bind", HOST, "--port", str(port), "--save", "", "--dir", folder, *flags]
-        with _running(command, os.environ, url, Path(folder), ready) as server:
+        with running(command, os.environ, url, Path(folder), ready) as server:
             yield server
 
 
@@ -54,25 +64,17 @@ def redis_process(*flags: str, port: int | None = None) -> Iterator[Server]:
 def segb_process(*flags: str, env: Mapping[str, str] | None = None) -> Iterator[Server]:
     """It has a state folder of its own, and no `SEGB_` variable but those in `env`."""
     port = free_port()
-
-    def ready() -> bool:
-        try:
-            with closing(HTTPConnection(HOST, port, timeout=1)) as connection:
-                connection.request("GET", "/readyz")
-                return connection.getresponse().status == 200
-        except OSError:
-            return False
-
+    ready = partial(responds, port, "/readyz")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("SEGB_")}
     command = [sys.executable, "-m", "segb", "serve", "--host", HOST, "--port", str(port), *flags]
     with TemporaryDirectory(prefix="segb-") as folder:
         variables = {**inherited, "SEGB_STATE_DIR": folder, **(env or {})}
-        with _running(command, variables, f"http://{HOST}:{port}", Path(folder), ready) as server:
+        with running(command, variables, f"http://{HOST}:{port}", Path(folder), ready) as server:
             yield server
 
 
 @contextmanager
-def _running(
+def running(
     command: Sequence[str], env: Mapping[str, str], url: str, folder: Path, ready: Callable[[], bool]
 ) -> Iterator[Server]:
     log = folder / "output.log"

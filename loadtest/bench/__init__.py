@@ -1,0 +1,1 @@
+"""Benchmarks, each with a bar to meet: `python -m loadtest.bench NAME`."""

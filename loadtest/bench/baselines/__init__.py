@@ -1,0 +1,1 @@
+"""Other ways to serve the same bids, to compare the service with."""
