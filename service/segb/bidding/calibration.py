@@ -16,10 +16,11 @@ def calibration(records: Floats) -> Floats:
     measured in any unit, such as revenue.
     """
     reported = records[..., [Field.CONVERSIONS, Field.MATURED_EXPECTED_CONVERSIONS]]
+    complete = ~np.isnan(reported).any(axis=2)
+    if not complete.any():
+        return np.ones(len(records))
     # A request that lacks either total adds no evidence, and takes none away.
-    latest = np.maximum.accumulate(
-        ~np.isnan(reported).any(axis=2) * np.arange(1, records.shape[1] + 1), axis=1
-    )
+    latest = np.maximum.accumulate(complete * np.arange(1, records.shape[1] + 1), axis=1)
     reported = np.concatenate([np.zeros_like(reported[:, :1]), reported], axis=1)
     known = reported[np.arange(len(records))[:, None], latest]
     conversions, matured = known[:, -1].T

@@ -98,7 +98,7 @@ def _guard(
     return Decisions(
         multiplier=np.where(stopped, 0.0, multiplier),
         spend_cap=np.where(stopped, 0.0, guardrails.spend_cap(request)),
-        source=np.select([stopped, fell_back], ["guardrail", "fallback"], "model"),
+        source=np.where(stopped, "guardrail", np.where(fell_back, "fallback", "model")),
         reason=np.where(stopped, reason, fallback_reason),
         planned_budget=np.where(stopped | fell_back, np.nan, planned_budget),
     )

@@ -84,12 +84,12 @@ def observe_at(records: Floats, back: Floats) -> Observation:
     units = np.ones((len(Total), len(records), 1))
     units[[Total.COST, Total.BID_SUM, Total.PRICE_SUM]] = 1 / budget[:, None]
     units[[Total.EXPECTED_CONVERSIONS, Total.PVALUE_SUM, Total.BID_PVALUE_SUM]] = (target / budget)[:, None]
-    totals = np.moveaxis(timeline.totals, 2, 0) * units  # [Total, campaigns, ticks]
+    totals = timeline.totals.transpose(2, 0, 1) * units  # [Total, campaigns, ticks]
     now = totals[..., RECENT_TICKS:]
     windows = np.stack([now - totals[..., RECENT_TICKS - 1 : -1], now - totals[..., :-RECENT_TICKS], now], 1)
     time, volume, wins, cost, value, worth, bids, bid_worth, prices = windows  # [WINDOWS, campaigns, ticks]
 
-    sent_volume, sent_pvalue = np.moveaxis(timeline.forecast[:, RECENT_TICKS:], 2, 0)
+    sent_volume, sent_pvalue = timeline.forecast[:, RECENT_TICKS:].transpose(2, 0, 1)
     mean_worth = worth / volume
     coming_volume = _first_known(sent_volume, volume[0] / time[0])
     coming_worth = _first_known(sent_pvalue * units[Total.PVALUE_SUM], *mean_worth)
@@ -114,7 +114,7 @@ def observe_at(records: Floats, back: Floats) -> Observation:
         np.log(coming_worth / mean_worth),
         np.log((coming_volume + TICKS) / (volume / time + TICKS)),
     )
-    features = np.stack(
+    features = np.array(
         [
             time_left,
             budget_left,
@@ -127,11 +127,10 @@ def observe_at(records: Floats, back: Floats) -> Observation:
             np.log(coming_volume * coming_worth + 0.01),
             *(window for feature in by_window for window in feature),
             np.log((worth[2] + coming_volume * coming_worth / TICKS) / (time[2] + 1 / TICKS) + 0.01),
-        ],
-        axis=2,
-    )
-    states = np.nan_to_num(np.clip(features, -LOG_LIMIT, 2 * LOG_LIMIT)).astype(np.float32)
-    scores = np.nan_to_num(np.minimum(score(value[2], cost[2], 1.0), 1e6)).astype(np.float32)
+        ]
+    ).transpose(1, 2, 0)
+    states = np.where(np.isnan(features), 0, features.clip(-LOG_LIMIT, 2 * LOG_LIMIT)).astype(np.float32, "C")
+    scores = np.fmin(np.fmax(score(value[2], cost[2], 1.0), 0), 1e6).astype(np.float32)
     return Observation(states, scores, target)
 
 

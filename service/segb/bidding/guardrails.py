@@ -51,8 +51,7 @@ def _limit_move(multiplier: Floats, records: Floats) -> Floats:
     topped_up = request[:, Field.BUDGET] > last[:, Field.BUDGET]
     ceiling = last[:, Field.MAX_MULTIPLIER]
     unbound = (last[:, Field.MULTIPLIER] == ceiling) & (request[:, Field.MAX_MULTIPLIER] != ceiling)
-    most = np.select(
-        [has_bid & (topped_up | unbound), idle, has_bid], [np.inf, previous, MAX_RISE * previous], np.inf
-    )
+    most = np.where(idle, previous, np.where(has_bid, MAX_RISE * previous, np.inf))
+    most[has_bid & (topped_up | unbound)] = np.inf
     least = np.where(has_bid & ~idle & (request[:, Field.WINS] == 0), PROBE_RISE * previous, 0.0)
     return np.clip(multiplier, least, most)
