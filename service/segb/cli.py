@@ -8,7 +8,9 @@ from typing import Annotated
 import typer
 
 from segb.errors import SegbError
+from segb.runtime.bundle import read_bundle
 from segb.runtime.device import Device
+from segb.runtime.threads import default_threads
 from segb.settings import Settings
 from segb_training.cli import app as training_commands
 
@@ -25,6 +27,19 @@ TRAIN_EXTRA = {
 }
 DEFAULTS = Settings()
 
+ModelFolder = Annotated[
+    Path, typer.Option(envvar="SEGB_MODEL", show_default="the starter model", help="A bundle's folder.")
+]
+Threads = Annotated[
+    int | None,
+    typer.Option(
+        envvar="SEGB_THREADS",
+        min=1,
+        show_default="by the model's size and the cores",
+        help="Inference threads in each worker.",
+    ),
+]
+
 # Rich tracebacks can print local variables, and those hold secrets.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(training_commands)
@@ -37,9 +52,7 @@ def segb() -> None:
 
 @app.command()
 def serve(
-    model: Annotated[
-        Path, typer.Option(envvar="SEGB_MODEL", show_default="the starter model", help="A bundle's folder.")
-    ] = DEFAULTS.model,
+    model: ModelFolder = DEFAULTS.model,
     host: Annotated[
         str, typer.Option(envvar="SEGB_HOST", help="Any address but loopback needs SEGB_API_KEY.")
     ] = DEFAULTS.host,
@@ -56,9 +69,7 @@ def serve(
     device: Annotated[
         Device, typer.Option(envvar="SEGB_DEVICE", help="Where the model runs.")
     ] = DEFAULTS.device,
-    threads: Annotated[
-        int, typer.Option(envvar="SEGB_THREADS", min=1, help="Inference threads in each worker.")
-    ] = DEFAULTS.threads,
+    threads: Threads = None,
     deadline_ms: Annotated[
         int, typer.Option(envvar="SEGB_DEADLINE_MS", min=1, help="The time allowed for POST /bid.")
     ] = DEFAULTS.deadline_ms,
@@ -85,7 +96,7 @@ def serve(
             redis_url=redis_url,
             state_dir=state_dir,
             device=device,
-            threads=threads,
+            threads=threads or default_threads(model, workers),
             deadline_ms=deadline_ms,
             batch_deadline_ms=batch_deadline_ms,
             history_ttl_seconds=history_ttl_seconds,
@@ -93,6 +104,19 @@ def serve(
             api_key=os.environ.get("SEGB_API_KEY", "").strip() or None,  # never a flag, which `ps` would show
         )
     )
+
+
+@app.command()
+def check_device(
+    model: ModelFolder = DEFAULTS.model,
+    device: Annotated[Device, typer.Option(help="The device to check.")] = Device.AUTO,
+    threads: Threads = None,
+    histories: Annotated[int, typer.Option(min=1, max=100_000, help="How many to compare on.")] = 256,
+) -> None:
+    """Compare a device's multipliers and speed with fp32 on the CPU. A mismatch is an error."""
+    from segb.runtime.device_check import check_device
+
+    check_device(read_bundle(model), device, threads or default_threads(model, 1), histories)
 
 
 def main() -> None:

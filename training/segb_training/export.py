@@ -1,6 +1,7 @@
 """Planner and policy to a bundle of ONNX graphs, checked against PyTorch before anything is replaced."""
 
 import logging
+import math
 import warnings
 from collections.abc import Mapping
 from copy import deepcopy
@@ -13,13 +14,26 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
-from segb.bidding.features import PLANNED, Singles
+from segb.bidding.features import INDEX, PLANNED, Singles
 from segb.errors import SegbError
-from segb.runtime.bundle import MANIFEST, PLANNER, POLICY, Bundle, Contents, Manifest, checksum
+from segb.runtime.bundle import (
+    INT8_PLANNER,
+    INT8_POLICY,
+    MANIFEST,
+    PLANNER,
+    POLICY,
+    Bundle,
+    Contents,
+    Manifest,
+    checksum,
+)
 from segb.runtime.onnx_model import OnnxModel
+from segb.runtime.parity import ALLOWED_GAP, multiplier_gap
+from segb_training.folded_planner import FoldedPlanner
 from segb_training.models.planner import Planner
 from segb_training.models.policy import Policy
 from segb_training.models.torch_model import TorchModel
+from segb_training.quantise import quantise
 from segb_training.settings import Settings
 
 WEIGHTS = "weights.safetensors"  # for `segb train --init`; serving does not use it
@@ -39,24 +53,38 @@ def build_bundle(
     planner_inputs = {"noise": torch.zeros(count, diffusion_steps, len(PLANNED))}
     policy_inputs = {"returns": torch.ones(count, model.context), "plan": torch.zeros(count, len(PLANNED))}
     files = {
-        PLANNER: _graph(model.planner, {"states": torch.as_tensor(states)} | planner_inputs, "next_state"),
+        PLANNER: _graph(
+            FoldedPlanner(model.planner), {"states": torch.as_tensor(states)} | planner_inputs, "next_state"
+        ),
         POLICY: _graph(model.policy, {"states": torch.as_tensor(states)} | policy_inputs, "action"),
         WEIGHTS: save(_networks(model).state_dict()),
     }
-    checksums = {file: checksum(content) for file, content in files.items()}
-    contents = Contents(
-        model_version=f"{name}-{checksum(repr((checksums, model.target_return)).encode())[:6]}",
-        checksums=checksums,
-        context=model.context,
-        diffusion_steps=diffusion_steps,
-        target_return=model.target_return,
-        settings=settings.model_dump(),
-        data_fingerprint=data_fingerprint,
-        validation=validation,
-    )
-    bundle = Bundle(Manifest.seal(contents), files)
-    check_parity(model, OnnxModel(bundle), states)
-    return bundle
+
+    def seal(files: dict[str, bytes], figures: dict[str, Any]) -> Bundle:
+        checksums = {file: checksum(content) for file, content in files.items()}
+        contents = Contents(
+            model_version=f"{name}-{checksum(repr((checksums, model.target_return)).encode())[:6]}",
+            checksums=checksums,
+            context=model.context,
+            diffusion_steps=diffusion_steps,
+            target_return=model.target_return,
+            settings=settings.model_dump(),
+            data_fingerprint=data_fingerprint,
+            validation=figures,
+        )
+        return Bundle(Manifest.seal(contents), files)
+
+    bundle = seal(files, validation)
+    exported = OnnxModel(bundle)
+    check_parity(model, exported, states)
+    planner, policy = quantise(files[PLANNER]), quantise(files[POLICY])
+    if not planner and not policy:
+        return bundle
+    with_int8 = files | {INT8_PLANNER: planner or files[PLANNER], INT8_POLICY: policy or files[POLICY]}
+    gap = multiplier_gap(_actions(OnnxModel(seal(with_int8, validation)), states), _actions(exported, states))
+    kept = gap <= ALLOWED_GAP["int8"]
+    print(f"int8 moves the multiplier by {gap:.2%} at P99, so it is {'kept' if kept else 'left out'}.")
+    return seal(with_int8 if kept else files, validation | {"int8_gap": gap if math.isfinite(gap) else None})
 
 
 def restore_model(bundle: Bundle, settings: Settings, device: torch.device) -> TorchModel:
@@ -97,6 +125,14 @@ def write_bundle(bundle: Bundle, out: Path) -> None:
             Path(scratch, name).write_bytes(content)
         for name in files:
             Path(scratch, name).replace(out / name)
+    for name in {INT8_PLANNER, INT8_POLICY} - files.keys():  # an earlier model's
+        (out / name).unlink(missing_ok=True)
+
+
+def _actions(model: OnnxModel, states: Singles) -> Singles:
+    """From plan to action, with the return still to come falling as the budget is spent."""
+    returns = np.float32(model.target_return) * states[..., INDEX["budget_left"]]
+    return model.act(states, returns, model.plan(states, range(len(states))))
 
 
 def _networks(model: TorchModel) -> nn.Module:

@@ -1,4 +1,4 @@
-"""A model bundle: two ONNX graphs, and a manifest that describes and checks them."""
+"""A model bundle: ONNX graphs, and a manifest that describes and checks them."""
 
 import hashlib
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 PLANNER = "planner.onnx"
 POLICY = "policy.onnx"
+INT8_PLANNER = "planner.int8.onnx"  # these two are for the CPU, and only large networks have them
+INT8_POLICY = "policy.int8.onnx"
 STARTER = Path(__file__).parent.parent / "starter"
 
 

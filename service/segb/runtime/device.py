@@ -23,20 +23,22 @@ class Device(StrEnum):
     CUDA = "cuda"
 
 
-def open_sessions(graphs: list[bytes], device: Device, threads: int) -> list[InferenceSession]:
-    """A session for each graph, all on one provider."""
+def open_sessions(
+    cuda_graphs: list[bytes], cpu_graphs: list[bytes], device: Device, threads: int
+) -> list[InferenceSession]:
+    """A session for each graph of one provider."""
     if device != Device.CPU:
         obstacle = missing_gpu()
         if obstacle is None:
             try:
-                return [cuda_session(graph, threads) for graph in graphs]
+                return [cuda_session(graph, threads) for graph in cuda_graphs]
             except SegbError as error:
                 obstacle = str(error)
             if device == Device.AUTO:
                 logger.warning("There is a GPU, but the model runs on the CPU: %s", obstacle)
         if device == Device.CUDA:
             raise SegbError(f"Cannot use --device cuda: {obstacle}")
-    return [InferenceSession(graph, _options(threads), [CPU], enable_fallback=0) for graph in graphs]
+    return [_session(graph, _options(threads), CPU) for graph in cpu_graphs]
 
 
 def missing_gpu() -> str | None:
@@ -54,14 +56,14 @@ def missing_gpu() -> str | None:
 def cuda_session(graph: bytes, threads: int) -> InferenceSession:
     with redirect_stdout(io.StringIO()) as complaints:
         onnxruntime.preload_dlls()  # pip puts the CUDA libraries where the loader does not look
-    providers = [(CUDA, {"use_tf32": "0"})]  # TF32 would make a GPU replica bid unlike a CPU one
+    provider = (CUDA, {"use_tf32": "0"})  # TF32 would make a GPU replica bid unlike a CPU one
     strict = _options(threads)
     strict.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     try:
-        session, whole = InferenceSession(graph, strict, providers, enable_fallback=0), True
+        session, whole = _session(graph, strict, provider), True
     except Exception:  # ONNX Runtime's errors share no narrower base
         try:
-            session, whole = InferenceSession(graph, _options(threads), providers, enable_fallback=0), False
+            session, whole = _session(graph, _options(threads), provider), False
         except Exception as error:
             raise SegbError(f"the CUDA provider failed: {error}") from error
     if CUDA not in session.get_providers():
@@ -69,6 +71,14 @@ def cuda_session(graph: bytes, threads: int) -> InferenceSession:
         raise SegbError(f"the CUDA provider did not load. Install the `gpu` extra. {first}".strip())
     if not whole:
         logger.warning("The CUDA provider leaves some of a graph's nodes to the CPU.")
+    return session
+
+
+def _session(
+    graph: bytes, options: onnxruntime.SessionOptions, provider: str | tuple[str, dict[str, str]]
+) -> InferenceSession:
+    session = InferenceSession(graph, options, [provider], enable_fallback=0)
+    session._model_bytes = None  # a second copy of the weights, kept only for a change of provider
     return session
 
 

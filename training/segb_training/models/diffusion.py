@@ -23,9 +23,9 @@ class Diffusion:
         signal, noise = np.sqrt(self.alpha_bar), np.sqrt(1 - self.alpha_bar)
         earlier = np.concatenate([[1.0], self.alpha_bar[:-1]])
         # Eq. 8 with the velocity put in for the noise: mean = keep x + push v.
-        self._keep: list[float] = np.sqrt(1 - beta).tolist()
-        self._push: list[float] = (-beta * signal / noise / np.sqrt(1 - beta)).tolist()
-        self._deviation: list[float] = np.sqrt(beta * (1 - earlier) / (1 - self.alpha_bar)).tolist()
+        self.keep: list[float] = np.sqrt(1 - beta).tolist()
+        self.push: list[float] = (-beta * signal / noise / np.sqrt(1 - beta)).tolist()
+        self.deviation: list[float] = np.sqrt(beta * (1 - earlier) / (1 - self.alpha_bar)).tolist()
 
     def corrupt(self, clean: Tensor, level: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Eq. 5: the noisy sample at each `level`, and the velocity to predict from it."""
@@ -36,11 +36,11 @@ class Diffusion:
     def sample(self, velocity: Callable[[Tensor, int], Tensor], noise: Tensor) -> Tensor:
         """Denoise, with all randomness given in `noise` [batch, steps, size]."""
         # Level 0 adds no noise, so its slot holds the starting sample.
-        deviations = noise.new_tensor([1.0, *self._deviation[1:]])
+        deviations = noise.new_tensor([1.0, *self.deviation[1:]])
         draws = (noise * deviations[:, None]).unbind(dim=1)
         sample = draws[0]
         for level in reversed(range(self.steps)):
-            sample = self._keep[level] * sample + self._push[level] * velocity(sample, level)
+            sample = self.keep[level] * sample + self.push[level] * velocity(sample, level)
             if level:
                 sample = sample + draws[level]
         return sample

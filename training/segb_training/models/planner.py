@@ -33,7 +33,7 @@ class Planner(nn.Module):
 
     def loss(self, states: Tensor, following: Tensor) -> Tensor:
         """Eq. 6 at each tick, [batch, ticks]."""
-        history, attribute = self._conditions(states, last_only=False)
+        history, attribute = self.conditions(states, last_only=False)
         clean = self.changes.encode(states, following).expand(NOISE_DRAWS, -1, -1, -1)
         level = torch.randint(self.diffusion.steps, clean.shape[:-1], device=clean.device)
         noisy, velocity = self.diffusion.corrupt(clean, level, torch.randn_like(clean))
@@ -43,16 +43,16 @@ class Planner(nn.Module):
 
     def forward(self, states: Tensor, noise: Tensor) -> Tensor:
         """The state after the last of `states`, [batch, PLANNED]."""
-        history, attribute = self._conditions(states[:, -self.settings.context :], last_only=True)
+        history, attribute = self.conditions(states[:, -self.settings.context :], last_only=True)
         return self._sample(states[:, -1], history[:, 0], attribute[:, 0], noise)
 
     def plan_each(self, states: Tensor) -> Tensor:
         """A sampled next state after each tick, [batch, ticks, PLANNED]."""
-        history, attribute = (part.flatten(0, 1) for part in self._conditions(states, last_only=False))
+        history, attribute = (part.flatten(0, 1) for part in self.conditions(states, last_only=False))
         noise = torch.randn(len(history), self.diffusion.steps, len(PLANNED), device=states.device)
         return self._sample(states.flatten(0, 1), history, attribute, noise).view(*states.shape[:2], -1)
 
-    def _conditions(self, states: Tensor, last_only: bool) -> tuple[Tensor, Tensor]:
+    def conditions(self, states: Tensor, last_only: bool) -> tuple[Tensor, Tensor]:
         inputs = self.standardise(states)
         history = self.from_history(self.encoder(states, inputs[..., :-1], last_only))
         return history, self.from_attribute(inputs[:, -history.shape[1] :, -1:])

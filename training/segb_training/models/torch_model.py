@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
 from segb.bidding.features import Singles
@@ -23,11 +22,7 @@ class TorchModel:
         return max(self.planner.settings.context, self.policy.context)
 
     def plan(self, states: Singles, seeds: Sequence[int]) -> Singles:
-        # Seeding a generator costs as much as the planner does, and the periods of a GRPO group share one.
-        distinct, rows = np.unique(np.array(seeds, np.uint64), return_inverse=True)
-        return _run(
-            self.planner, states, planner_noise(distinct.tolist(), self.planner.diffusion.steps)[rows]
-        )
+        return _run(self.planner, states, planner_noise(seeds, self.planner.diffusion.steps))
 
     def act(self, states: Singles, returns: Singles, plan: Singles) -> Singles:
         return _run(self.policy, states, returns, plan)

@@ -32,6 +32,14 @@ def perceptron(inputs: int, width: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, width), nn.GELU(), nn.Linear(width, outputs))
 
 
+def plain_attention(query: Tensor, key: Tensor, value: Tensor, is_causal: bool) -> Tensor:
+    """For export. PyTorch's own becomes a graph that works out its shapes and its mask on every run."""
+    scores = query @ key.transpose(-1, -2) * query.shape[-1] ** -0.5
+    if is_causal:
+        scores = scores + torch.full(scores.shape[-2:], -torch.inf).triu(1)
+    return torch.matmul(scores.softmax(dim=-1), value)
+
+
 class Block(nn.Module):
     def __init__(self, settings: Network) -> None:
         super().__init__()
@@ -51,9 +59,12 @@ class Block(nn.Module):
         query, key, value = (
             part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in (self.query(normed), key, value)
         )
-        attended = functional.scaled_dot_product_attention(
-            query, key, value, dropout_p=self.dropout.p if self.training else 0.0, is_causal=not last_only
-        )
+        if torch.compiler.is_exporting():
+            attended = plain_attention(query, key, value, is_causal=not last_only)
+        else:
+            attended = functional.scaled_dot_product_attention(
+                query, key, value, dropout_p=self.dropout.p if self.training else 0.0, is_causal=not last_only
+            )
         tokens = tokens + self.dropout(self.merge(attended.transpose(1, 2).flatten(2)))
         output: Tensor = tokens + self.dropout(self.perceptron(self.perceptron_norm(tokens)))
         return output

@@ -1,0 +1,87 @@
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from segb.bidding.features import PLANNED, observe
+from segb.errors import SegbError
+from segb.runtime.bundle import INT8_PLANNER, INT8_POLICY, PLANNER, POLICY, STARTER, read_bundle
+from segb.runtime.device import Device
+from segb.runtime.device_check import check_device
+from segb.runtime.onnx_model import OnnxModel
+from segb.runtime.sample_histories import sample_histories
+from segb_training import export
+from segb_training.folded_planner import FoldedPlanner
+from segb_training.models.planner import Planner
+from segb_training.models.policy import Policy
+from segb_training.models.torch_model import TorchModel
+from segb_training.quantise import quantise
+from segb_training.settings import Settings
+
+WIDE = Settings().changed(["planner.width=256", "planner.diffusion_steps=2", "policy.width=256"])
+STATES = observe(sample_histories(16), 8).states
+
+
+@pytest.fixture(scope="module")
+def model():
+    torch.manual_seed(0)
+    return TorchModel(Planner(WIDE.planner), Policy(WIDE.policy), 1.0)
+
+
+@pytest.fixture(scope="module")
+def bundle(model):
+    return export.build_bundle(model, "wide", WIDE, "", {}, STATES)
+
+
+def answers(model, states):
+    plan = model.plan(states, range(len(states)))
+    return np.column_stack([plan, model.act(states, np.ones(states.shape[:2], np.float32), plan)])
+
+
+@pytest.mark.parametrize("guidance", [0.0, 0.2, 1.0, 1.2])
+def test_folding_keeps_the_plan(guidance):
+    torch.manual_seed(0)
+    planner = Planner(Settings().changed([f"planner.guidance={guidance}"]).planner).eval()
+    inputs = torch.as_tensor(STATES), torch.randn(len(STATES), 38, len(PLANNED))
+    torch.testing.assert_close(FoldedPlanner(planner)(*inputs), planner(*inputs), rtol=1e-4, atol=1e-4)
+
+
+def test_a_wide_network_runs_in_int8_close_to_fp32(bundle):
+    assert 0 < bundle.manifest.validation["int8_gap"] <= 0.01
+    assert len(bundle.files[INT8_POLICY]) < len(bundle.files[POLICY]) / 2
+    onnx.checker.check_model(bundle.files[INT8_POLICY])
+    assert OnnxModel(bundle).precision == "int8"
+    assert OnnxModel(bundle, full_precision=True).precision == "fp32"
+
+
+def test_a_small_network_is_left_alone():
+    assert quantise(read_bundle(STARTER).files[POLICY]) is None
+
+
+@pytest.mark.parametrize("mate", [0.0, 1e30, np.inf, np.nan])
+def test_an_int8_answer_does_not_depend_on_batch_mates(bundle, mate):
+    model, states = OnnxModel(bundle), STATES[::-1].copy()
+    alone = answers(model, states[:1])
+    states[1] = mate
+    assert np.array_equal(answers(model, states)[:1], alone)
+
+
+def test_int8_that_strays_is_left_out(model, bundle, monkeypatch, tmp_path):
+    export.write_bundle(bundle, tmp_path)
+    graphs = iter([bundle.files[PLANNER], bundle.files[POLICY]])
+    monkeypatch.setattr(export, "_graph", lambda *_: next(graphs))  # tracing again is slow
+    monkeypatch.setattr("segb_training.quantise.LARGEST_WEIGHT", 1)
+    export.write_bundle(export.build_bundle(model, "wide", WIDE, "", {}, STATES), tmp_path)
+    coarse = read_bundle(tmp_path)
+    assert coarse.manifest.validation["int8_gap"] > 0.01
+    assert OnnxModel(coarse).precision == "fp32"
+    assert not (tmp_path / INT8_PLANNER).exists()
+
+
+def test_the_device_check_fails_on_a_mismatch(bundle):
+    check_device(bundle, Device.CPU, 1, 8)
+    other = replace(bundle, files=bundle.files | {INT8_POLICY: read_bundle(STARTER).files[POLICY]})
+    with pytest.raises(SegbError, match="does not bid as fp32"):
+        check_device(other, Device.CPU, 1, 8)
