@@ -26,6 +26,10 @@ class Server:
     process: subprocess.Popen[bytes]
     log: Path  # its stdout and stderr
 
+    @property
+    def port(self) -> int:
+        return int(self.url.rpartition(":")[2])
+
 
 def free_port() -> int:
     with socket.socket() as probe:
@@ -43,7 +47,8 @@ def responds(port: int, path: str) -> bool:
 
 
 @contextmanager
-def redis_process(*flags: str, port: int | None = None) -> Iterator[Server]:
+def redis_process(*flags: str, port: int | None = None, config: Path | None = None) -> Iterator[Server]:
+    """The flags come last, so they can override a setting, such as `--dir`."""
     port = port or free_port()
 
     def ready() -> bool:
@@ -55,15 +60,18 @@ def redis_process(*flags: str, port: int | None = None) -> Iterator[Server]:
 
     url = f"redis://{HOST}:{port}"
     with TemporaryDirectory(prefix="redis-") as folder:
-        command = ["redis-server", "--bind", HOST, "--port", str(port), "--save", "", "--dir", folder, *flags]
+        settings = ["--bind", HOST, "--port", str(port), "--save", "", "--dir", folder, *flags]
+        command = ["redis-server", *([str(config)] if config else []), *settings]
         with running(command, os.environ, url, Path(folder), ready) as server:
             yield server
 
 
 @contextmanager
-def segb_process(*flags: str, env: Mapping[str, str] | None = None) -> Iterator[Server]:
+def segb_process(
+    *flags: str, env: Mapping[str, str] | None = None, port: int | None = None
+) -> Iterator[Server]:
     """It has a state folder of its own, and no `SEGB_` variable but those in `env`."""
-    port = free_port()
+    port = port or free_port()
     ready = partial(responds, port, "/readyz")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("SEGB_")}
     command = [sys.executable, "-m", "segb", "serve", "--host", HOST, "--port", str(port), *flags]

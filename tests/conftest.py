@@ -3,11 +3,26 @@ from pathlib import Path
 
 import pytest
 
+from tests.servers import redis_server
+
 
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of logs from outside the project, named by SEGB_DATA."""
     return Path(os.environ["SEGB_DATA"])
+
+
+@pytest.fixture(scope="session")
+def shared_redis():
+    with redis_server() as url:
+        yield url
+
+
+@pytest.fixture(scope="module", params=["sqlite", "redis"])
+def store(request, tmp_path_factory):
+    """The settings that choose a store."""
+    redis_url = request.getfixturevalue("shared_redis") if request.param == "redis" else None
+    return {"state_dir": tmp_path_factory.mktemp("state"), "redis_url": redis_url}
 
 
 def pytest_collection_modifyitems(config, items):

@@ -5,6 +5,7 @@ import shutil
 import time
 from contextlib import contextmanager
 
+import httpx
 import pytest
 
 from loadtest import processes
@@ -14,15 +15,15 @@ from loadtest.processes import segb_process
 GENEROUS = {"SEGB_DEADLINE_MS": "30000", "SEGB_BATCH_DEADLINE_MS": "120000"}
 
 
-def need_redis():
-    """CI must run every test, so there a missing server fails."""
-    if not shutil.which("redis-server") and not os.environ.get("CI"):
-        pytest.skip("redis-server is not installed")
+def need(program):
+    """CI must run every test, so there a missing program fails."""
+    if not shutil.which(program) and not os.environ.get("CI"):
+        pytest.skip(f"{program} is not installed")
 
 
-def redis_process(*flags, port=None):
-    need_redis()
-    return processes.redis_process(*flags, port=port)
+def redis_process(*flags, **options):
+    need("redis-server")
+    return processes.redis_process(*map(str, flags), **options)
 
 
 @contextmanager
@@ -37,6 +38,11 @@ def segb_server(*flags, env=None):
     """Yields the base URL of a ready `segb serve`, with an empty history unless the flags name one."""
     with segb_process(*map(str, flags), env=GENEROUS | (env or {})) as server:
         yield server.url
+
+
+def connect(url, **options):
+    """Each request gets a new connection, which any worker may take."""
+    return httpx.Client(base_url=url, timeout=60, limits=httpx.Limits(max_keepalive_connections=0), **options)
 
 
 def wait_until(condition, seconds=30):

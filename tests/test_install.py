@@ -43,8 +43,9 @@ def test_the_wheel_holds_a_small_starter_and_bids_without_torch(tmp_path):
     script = """
 import sys, segb.cli, segb.server
 from segb.runtime.bundle import STARTER
-from segb.serving.inference import load_model
-load_model(STARTER, "cpu", 1)
+from segb.runtime.bundle import read_bundle
+from segb.runtime.warm_up import warm_model
+warm_model(read_bundle(STARTER), "cpu", 1)
 print(STARTER, {"torch", "duckdb"} & set(sys.modules))
 """
     printed = subprocess.run(

@@ -1,6 +1,5 @@
 """The `segb` command."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,15 +7,16 @@ from typing import Annotated
 import typer
 
 from segb.errors import SegbError
+from segb.rollout.cli import app as rollout_commands
 from segb.runtime.bundle import read_bundle
 from segb.runtime.device import Device
 from segb.runtime.threads import default_threads
+from segb.secrets import read_secret
 from segb.settings import Settings
 from segb_training.cli import app as training_commands
 
 TRAIN_EXTRA = {
     "duckdb",
-    "httpx",
     "jinja2",
     "matplotlib",
     "onnx",
@@ -43,6 +43,7 @@ Threads = Annotated[
 # Rich tracebacks can print local variables, and those hold secrets.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(training_commands)
+app.add_typer(rollout_commands, name="rollout")
 
 
 @app.callback()
@@ -66,6 +67,14 @@ def serve(
     state_dir: Annotated[
         Path, typer.Option(envvar="SEGB_STATE_DIR", help="The folder of the SQLite history.")
     ] = DEFAULTS.state_dir,
+    models_dir: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="SEGB_MODELS_DIR",
+            show_default="models in --state-dir",
+            help="Where deployed bundles are kept. All replicas must share it.",
+        ),
+    ] = None,
     device: Annotated[
         Device, typer.Option(envvar="SEGB_DEVICE", help="Where the model runs.")
     ] = DEFAULTS.device,
@@ -94,14 +103,16 @@ def serve(
             port=port,
             workers=workers,
             redis_url=redis_url,
+            redis_password=read_secret("SEGB_REDIS_PASSWORD"),
             state_dir=state_dir,
+            models_dir=models_dir,
             device=device,
-            threads=threads or default_threads(model, workers),
+            threads=threads,
             deadline_ms=deadline_ms,
             batch_deadline_ms=batch_deadline_ms,
             history_ttl_seconds=history_ttl_seconds,
             max_pending=max_pending,
-            api_key=os.environ.get("SEGB_API_KEY", "").strip() or None,  # never a flag, which `ps` would show
+            api_key=read_secret("SEGB_API_KEY"),
         )
     )
 
@@ -116,7 +127,8 @@ def check_device(
     """Compare a device's multipliers and speed with fp32 on the CPU. A mismatch is an error."""
     from segb.runtime.device_check import check_device
 
-    check_device(read_bundle(model), device, threads or default_threads(model, 1), histories)
+    bundle = read_bundle(model)
+    check_device(bundle, device, threads or default_threads(bundle, 1), histories)
 
 
 def main() -> None:

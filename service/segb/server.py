@@ -2,10 +2,13 @@
 
 import asyncio
 import gc
-import logging
+import logging.config
+import multiprocessing
 import os
+import signal
 from ipaddress import ip_address
 from tempfile import TemporaryDirectory
+from threading import Thread
 
 import uvicorn
 from fastapi import FastAPI
@@ -16,12 +19,14 @@ from segb.errors import SegbError
 from segb.history.redis_store import RedisStore
 from segb.history.sqlite_store import SqliteStore
 from segb.history.store import Store
-from segb.serving.inference import load_model
+from segb.logs import log_config
+from segb.runtime.bundle import read_bundle
 from segb.serving.metrics import SHARED_FOLDER_VARIABLE
 from segb.settings import Settings
 
 WORKER_SETTINGS_VARIABLE = "SEGB_WORKER_SETTINGS"
 KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep theirs, so that they are the ones to close
+SHUTDOWN_SECONDS = 25  # for requests in flight; longer than a batch's default deadline
 
 logger = logging.getLogger(__name__)
 
@@ -29,11 +34,12 @@ logger = logging.getLogger(__name__)
 def run(settings: Settings) -> None:
     if not settings.api_key and not _is_loopback(settings.host):
         raise SegbError(f"Listening on {settings.host!r} would let others set bids. Set SEGB_API_KEY first.")
+    logging.config.dictConfig(log_config())
     if settings.workers == 1:
         _listen(_build(settings), settings)
         return
     # What would stop each worker stops the start here, with one message.
-    load_model(settings.model, settings.device, settings.threads)
+    settings.warm(read_bundle(settings.model))
     asyncio.run(open_store(settings).close())
     with TemporaryDirectory(prefix="segb-metrics-") as folder:
         os.environ[SHARED_FOLDER_VARIABLE] = folder
@@ -42,22 +48,23 @@ def run(settings: Settings) -> None:
 
 
 def worker_app() -> FastAPI:
+    Thread(target=_stop_with_the_parent, daemon=True).start()
     return _build(TypeAdapter(Settings).validate_json(os.environ[WORKER_SETTINGS_VARIABLE]))
 
 
 def open_store(settings: Settings) -> Store:
     deadline_seconds = settings.deadline_ms / 1000
     if settings.redis_url:
-        return RedisStore(settings.redis_url, settings.history_ttl_seconds, max(deadline_seconds, 1.0))
+        timeout = max(deadline_seconds, 1.0)
+        return RedisStore(settings.redis_url, settings.history_ttl_seconds, timeout, settings.redis_password)
     return SqliteStore(settings.state_dir, settings.history_ttl_seconds, deadline_seconds / 2)
 
 
 def _build(settings: Settings) -> FastAPI:
-    logging.basicConfig(level=logging.INFO, format="%(levelname)s:     %(message)s")
-    model = load_model(settings.model, settings.device, settings.threads)
+    model = settings.warm(read_bundle(settings.model))
     store = open_store(settings)
     app = create_app(settings, model, store)
-    logger.info("Model %s on %s, history in %s", model.version, model.provider, store.name)
+    logger.info("Starting from %s on %s, history in %s", model.version, model.provider, store.name)
     gc.freeze()  # a full collection then skips the libraries' objects, and pauses no request for long
     return app
 
@@ -70,8 +77,17 @@ def _listen(app: FastAPI | str, settings: Settings) -> None:
         port=settings.port,
         workers=settings.workers,
         access_log=False,
+        log_config=log_config(),
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
+
+
+def _stop_with_the_parent() -> None:
+    """The workers of a killed server would otherwise keep its port from the next one."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _is_loopback(host: str) -> bool:

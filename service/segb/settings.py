@@ -5,8 +5,11 @@ from pathlib import Path
 
 from platformdirs import user_state_path
 
-from segb.runtime.bundle import STARTER
+from segb.runtime.bundle import STARTER, Bundle
 from segb.runtime.device import Device
+from segb.runtime.onnx_model import OnnxModel
+from segb.runtime.threads import default_threads
+from segb.runtime.warm_up import warm_model
 
 
 @dataclass(frozen=True)
@@ -16,11 +19,20 @@ class Settings:
     port: int = 8000
     workers: int = 1
     redis_url: str | None = field(default=None, repr=False)
+    redis_password: str | None = field(default=None, repr=False)
     state_dir: Path = field(default_factory=lambda: user_state_path("segb"))
+    models_dir: Path | None = None
     device: Device = Device.AUTO
-    threads: int = 1
+    threads: int | None = None
     deadline_ms: int = 80
     batch_deadline_ms: int = 20_000
     history_ttl_seconds: int = 48 * 3600
     max_pending: int = 1024
     api_key: str | None = field(default=None, repr=False)
+
+    @property
+    def models_folder(self) -> Path:
+        return self.models_dir or self.state_dir / "models"
+
+    def warm(self, bundle: Bundle) -> OnnxModel:
+        return warm_model(bundle, self.device, self.threads or default_threads(bundle, self.workers))

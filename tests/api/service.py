@@ -11,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from segb.api.app import create_app
 from segb.bidding.features import INDEX, PLANNED
+from segb.runtime.bundle import STARTER
 from segb.server import open_store
 from segb.settings import Settings
 
@@ -22,6 +23,7 @@ class ToyModel:
 
     def __init__(self, eagerness=0.0, version="toy-1"):
         self.eagerness, self.version = eagerness, version
+        self.feature_ranges = {"pace": (-1.0, 1.0)}
         self.entered, self.running = threading.Event(), threading.Event()
         self.running.set()
 
@@ -43,9 +45,10 @@ class ToyModel:
 
 
 @contextmanager
-def service(state_dir, model=None, **changes):
+def service(state_dir, model=None, bundle=STARTER, **changes):
+    """`bundle` is what `--model` named. It is never read, since `model` stands for it."""
     generous = {"deadline_ms": 30_000, "batch_deadline_ms": 120_000}
-    settings = Settings(state_dir=state_dir, **(generous | changes))
+    settings = Settings(model=bundle, state_dir=state_dir, **(generous | changes))
     with TestClient(create_app(settings, model or ToyModel(), open_store(settings))) as client:
         yield client
 

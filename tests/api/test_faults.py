@@ -72,6 +72,18 @@ def test_a_frozen_redis_costs_only_the_deadline(tmp_path, own_redis):
         wait_until(lambda: verdict(Campaign(client).bid(1)) == ("model", None, True))
 
 
+def test_a_batch_stops_waiting_for_a_frozen_redis(tmp_path, own_redis):
+    with service(tmp_path, redis_url=own_redis.url, deadline_ms=1000) as client:
+        own_redis.process.send_signal(signal.SIGSTOP)
+        try:  # at a timeout for each 32 items, the batch's 120 seconds would pass, and the reason change
+            requests = [Campaign(client).request(1) for _ in range(5000)]
+            answers = client.post("/bid/batch", json={"requests": requests}).json()["responses"]
+        finally:
+            own_redis.process.send_signal(signal.SIGCONT)
+        assert set(map(verdict, answers)) == {STORE_DOWN}
+        wait_until(lambda: verdict(Campaign(client).bid(1)) == ("model", None, True))
+
+
 def test_a_full_redis_gets_a_fallback_and_keeps_its_history(tmp_path, own_redis):
     with service(tmp_path, redis_url=own_redis.url) as client, redis.Redis.from_url(own_redis.url) as admin:
         campaign = Campaign(client)
@@ -106,10 +118,13 @@ def test_an_unreadable_history_is_answered_and_counted(tmp_path, shared_redis, s
     with service(tmp_path, redis_url=shared_redis) as client, redis.Redis.from_url(shared_redis) as admin:
         campaign = Campaign(client)
         key = history_key(**campaign.ids)
+        neighbour = Campaign(client)
+        first = neighbour.bid(8)
         admin.set(key, stored)
         assert verdict(campaign.bid(9)) == expected
         assert metric(client, "segb_history_faults_total", kind=kind) == 1
         assert (admin.get(key) == stored) == (kind == "newer")
+        assert neighbour.bid(8) == first
 
 
 def test_a_full_model_queue_falls_back_at_once(tmp_path):

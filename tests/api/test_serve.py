@@ -1,5 +1,6 @@
 """`segb serve` as a real process."""
 
+import json
 import os
 import subprocess
 import sys
@@ -13,20 +14,15 @@ from loadtest.processes import segb_process
 from segb.runtime.bundle import POLICY
 from tests.api.service import Campaign, metric, verdict
 from tests.runtime.bundles import write_bundle
-from tests.servers import GENEROUS, redis_server, segb_server, wait_until
+from tests.servers import GENEROUS, connect, redis_server, segb_server, wait_until
 
 # A None in sys.modules makes an import fail just as it does where the package is not installed.
 WITHOUT_TRAIN_EXTRA = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "duckdb", "httpx", "onnx", "onnxscript", "safetensors", "tqdm"]))
+sys.modules.update(dict.fromkeys(["torch", "duckdb", "onnx", "onnxscript", "safetensors", "tqdm"]))
 from segb.cli import main
 main()
 """
-
-
-def connect(url, **options):
-    """Each request gets a new connection, which any worker may take."""
-    return httpx.Client(base_url=url, timeout=60, limits=httpx.Limits(max_keepalive_connections=0), **options)
 
 
 def refusal(*arguments, **variables):
@@ -75,19 +71,6 @@ def test_workers_share_one_history_one_key_and_one_set_of_metrics(store, tmp_pat
         assert "sesame" not in server.log.read_text()
 
 
-def test_a_recorded_step_survives_a_kill(store, tmp_path):
-    place = ["--redis-url", store["redis_url"]] if store["redis_url"] else ["--state-dir", store["state_dir"]]
-    flags = ["--model", str(write_bundle(tmp_path)), *map(str, place)]
-    with segb_process(*flags, env=GENEROUS) as server, connect(server.url) as client:
-        campaign = Campaign(client)
-        answers = [campaign.bid(step) for step in range(3)]
-        history = campaign.history()
-        server.process.kill()
-    with segb_server(*flags) as url, connect(url) as client:
-        assert campaign.at(client).bid(2) == answers[2]
-        assert campaign.at(client).history() == history
-
-
 def test_a_wrong_redis_password_is_reported_but_never_shown(tmp_path):
     with redis_server("--requirepass", "right") as url:
         flags = ["--model", str(write_bundle(tmp_path)), "--redis-url", url.replace("//", "//:hunter2@")]
@@ -97,6 +80,30 @@ def test_a_wrong_redis_password_is_reported_but_never_shown(tmp_path):
             shown = client.get(campaign.path).text + client.get("/metrics").text + server.log.read_text()
     assert "AuthenticationError" in shown
     assert "hunter2" not in shown
+
+
+def test_secrets_come_from_files_and_the_log_is_json(tmp_path):
+    (tmp_path / "key").write_bytes(b"\xef\xbb\xbfsesame\r\n")
+    (tmp_path / "password").write_text("p@ss/word#1\n")
+    files = {"SEGB_API_KEY_FILE": tmp_path / "key", "SEGB_REDIS_PASSWORD_FILE": tmp_path / "password"}
+    with (
+        redis_server("--requirepass", "p@ss/word#1") as url,
+        segb_process("--redis-url", url, env=GENEROUS | files) as server,
+        connect(server.url, headers={"Authorization": "Bearer sesame"}) as client,
+    ):
+        assert verdict(Campaign(client).bid(0)) == ("model", None, True)
+        for path in ("/rollout", "/rollout/outcomes", "/models/serving", "/docs", "/openapi.json"):
+            assert httpx.get(server.url + path).status_code == 401
+        log = server.log.read_text()
+    lines = [json.loads(line) for line in log.splitlines()]
+    assert all({"time", "level", "logger", "message", "pid"} <= line.keys() for line in lines)
+    assert any(line.get("serving", "").startswith("starter-") for line in lines)
+    assert "sesame" not in log and "word#1" not in log
+
+
+def test_an_empty_key_file_is_not_taken_for_no_key(tmp_path):
+    (tmp_path / "key").write_text("\n")
+    assert "is empty" in refusal("serve", "--model", tmp_path, SEGB_API_KEY_FILE=str(tmp_path / "key"))
 
 
 @pytest.mark.parametrize("workers", [1, 2])

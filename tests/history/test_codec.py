@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from segb.bidding.records import Field
-from segb.history.codec import FORMAT_VERSION, CorruptHistoryError, NewerHistoryError, decode, encode, seal
+from segb.history.codec import FORMAT_VERSION, CorruptError, NewerFormatError, decode, encode, seal
 from segb.history.entries import ENTRY
 from tests.history.samples import day, decision, question
 
@@ -29,10 +29,10 @@ def test_any_changed_byte_or_cut_is_corrupt():
     for position in range(len(stored)):
         flipped = stored[:position] + bytes([stored[position] ^ 2]) + stored[position + 1 :]
         for damaged in (flipped, stored[: position or 1]):
-            with pytest.raises(CorruptHistoryError):
+            with pytest.raises(CorruptError):
                 decode(damaged)
 
 
 def test_a_later_format_is_told_from_damage():
-    with pytest.raises(NewerHistoryError):
+    with pytest.raises(NewerFormatError):
         decode(seal(bytes([FORMAT_VERSION + 1]) + b"anything"))

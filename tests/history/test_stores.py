@@ -14,7 +14,7 @@ from segb.errors import SegbError
 from segb.history.codec import encode, seal
 from segb.history.redis_store import RedisStore
 from segb.history.sqlite_store import FILE_NAME, SqliteStore
-from segb.history.store import Change, StoreError, WriteRefusedError, history_key
+from segb.history.store import Change, StoreError, WriteRefusedError, history_ids, history_key
 from tests.history.samples import day
 from tests.servers import redis_process, redis_server
 
@@ -51,6 +51,22 @@ async def connect(request, redis_url, tmp_path):
 @pytest.fixture
 def key():
     return history_key(uuid.uuid4().hex, "day")
+
+
+async def test_a_lasting_value_outlives_the_ttl(connect, key):
+    store = connect(ttl=0.05)
+    await store.swap([Change(key, b"", FIRST, expires=False), Change(key + "2", b"", FIRST)])
+    await asyncio.sleep(0.1)
+    await store.swap([Change(key + "3", b"", FIRST)])  # SQLite purges as it writes
+    assert await store.read([key, key + "2"]) == [FIRST, b""]
+
+
+async def test_every_history_is_listed_and_nothing_else(connect):
+    store, ids = connect(), {(f"a:{{b}}/é%{number}", "listed") for number in range(150)}
+    keys = [*(history_key(*pair) for pair in ids), "segb:listed"]
+    await store.swap([Change(key, b"", FIRST) for key in keys])
+    listed = [key async for page in store.history_keys() for key in page]
+    assert {history_ids(key) for key in listed if key.endswith("listed")} == ids
 
 
 async def test_values_are_read_in_order_by_any_connection(connect, key):

@@ -32,7 +32,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def bundle(model):
-    return export.build_bundle(model, "wide", WIDE, "", {}, STATES)
+    return export.build_bundle(model, "wide", WIDE, "", {}, STATES, {})
 
 
 def answers(model, states):
@@ -73,7 +73,7 @@ def test_int8_that_strays_is_left_out(model, bundle, monkeypatch, tmp_path):
     graphs = iter([bundle.files[PLANNER], bundle.files[POLICY]])
     monkeypatch.setattr(export, "_graph", lambda *_: next(graphs))  # tracing again is slow
     monkeypatch.setattr("segb_training.quantise.LARGEST_WEIGHT", 1)
-    export.write_bundle(export.build_bundle(model, "wide", WIDE, "", {}, STATES), tmp_path)
+    export.write_bundle(export.build_bundle(model, "wide", WIDE, "", {}, STATES, {}), tmp_path)
     coarse = read_bundle(tmp_path)
     assert coarse.manifest.validation["int8_gap"] > 0.01
     assert OnnxModel(coarse).precision == "fp32"

@@ -6,7 +6,7 @@ from segb.errors import SegbError
 from segb.runtime.bundle import MANIFEST, PLANNER, POLICY, read_bundle
 from segb.runtime.device import CPU, CUDA, Device, cuda_session, missing_gpu
 from segb.runtime.onnx_model import OnnxModel, planner_noise
-from segb.serving.inference import load_model
+from segb.runtime.warm_up import warm_model
 from tests.runtime.bundles import CONTEXT, DIFFUSION_STEPS, graph, policy, write_bundle
 
 
@@ -60,7 +60,7 @@ def test_cuda_runs_on_cuda_or_says_why_not(folder, open_on_cuda):
 def test_a_damaged_file_is_named(folder, name, damage):
     damage(folder / name)
     with pytest.raises(SegbError, match=name):
-        load_model(folder, Device.CPU, 1)
+        warm_model(read_bundle(folder), Device.CPU, 1)
 
 
 @pytest.mark.parametrize(
@@ -74,4 +74,4 @@ def test_a_damaged_file_is_named(folder, name, damage):
 )
 def test_a_bundle_with_right_checksums_must_also_work(tmp_path, policy_graph, message):
     with pytest.raises(SegbError, match=message):
-        load_model(write_bundle(tmp_path, policy_graph), Device.CPU, 1)
+        warm_model(read_bundle(write_bundle(tmp_path, policy_graph)), Device.CPU, 1)

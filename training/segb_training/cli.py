@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,7 +10,10 @@ import typer
 from typer import Argument, Option
 
 from segb.errors import SegbError
+from segb.secrets import read_secret
 from segb_training.evaluation.scenarios import Scenario
+
+MAX_NAME_CHARACTERS = 100
 
 app = typer.Typer()
 
@@ -62,15 +64,17 @@ def train(
     keep_stages: Annotated[bool, Option("--keep-stages", help="Also write each stage's model.")] = False,
 ) -> None:
     """Train a model bundle on a dataset."""
-    from segb.runtime.bundle import STARTER, read_bundle
+    from segb.runtime.bundle import bundle_folder, read_bundle
     from segb_training.data.load import load_dataset
     from segb_training.evaluation.text import validation_text
     from segb_training.settings import PRESETS, fine_tuning
     from segb_training.train import Job, train
 
+    if name and len(name) > MAX_NAME_CHARACTERS:
+        raise SegbError(f"--name takes at most {MAX_NAME_CHARACTERS} characters.")
     if init and preset:
         raise SegbError("--init takes its sizes from the bundle, so it takes no --preset.")
-    bundle = read_bundle(STARTER if init == Path("starter") and not init.exists() else init) if init else None
+    bundle = read_bundle(bundle_folder(init)) if init else None
     base = fine_tuning(bundle.manifest.settings) if bundle else PRESETS[preset or "small"]
     settings = base.changed([f"seed={seed}", *(changes or [])])
     job = Job(settings, name or preset or ("tuned" if init else "small"), logs_only, bundle, keep_stages)
@@ -117,7 +121,7 @@ def evaluate(
     with ExitStack() as stack:
         bidder: Bidder
         if url:
-            bidder = remote = stack.enter_context(closing(RemoteBidder(url, os.environ.get("SEGB_API_KEY"))))
+            bidder = remote = stack.enter_context(closing(RemoteBidder(url, read_secret("SEGB_API_KEY"))))
         else:
             local = OnnxModel(read_bundle(model or STARTER))
             local.target_return = local.target_return if target_return is None else target_return

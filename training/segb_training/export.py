@@ -19,7 +19,6 @@ from segb.errors import SegbError
 from segb.runtime.bundle import (
     INT8_PLANNER,
     INT8_POLICY,
-    MANIFEST,
     PLANNER,
     POLICY,
     Bundle,
@@ -47,6 +46,7 @@ def build_bundle(
     data_fingerprint: str,
     validation: dict[str, Any],
     states: Singles,
+    feature_ranges: dict[str, tuple[float, float]],
 ) -> Bundle:
     """`states` [batch, context, features] are real ones, to trace and to compare on."""
     count, diffusion_steps = len(states), model.planner.diffusion.steps
@@ -65,6 +65,7 @@ def build_bundle(
         contents = Contents(
             model_version=f"{name}-{checksum(repr((checksums, model.target_return)).encode())[:6]}",
             checksums=checksums,
+            feature_ranges=feature_ranges,
             context=model.context,
             diffusion_steps=diffusion_steps,
             target_return=model.target_return,
@@ -119,7 +120,7 @@ def check_parity(model: TorchModel, exported: OnnxModel, states: Singles) -> Non
 def write_bundle(bundle: Bundle, out: Path) -> None:
     """The manifest lands last. Until then its checksums refuse a mix of old and new graphs."""
     out.mkdir(parents=True, exist_ok=True)
-    files = bundle.files | {MANIFEST: bundle.manifest.model_dump_json(indent=1).encode() + b"\n"}
+    files = bundle.contents()
     with TemporaryDirectory(dir=out, prefix=".writing-") as scratch:
         for name, content in files.items():
             Path(scratch, name).write_bytes(content)

@@ -4,8 +4,10 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
+from segb.bidding.features import FEATURES
 from segb.errors import SegbError
 from segb.runtime.bundle import Bundle, Manifest, checksum
 from segb_training.data.dataset import Dataset
@@ -19,10 +21,12 @@ from segb_training.recipes import Judge, learn_from_logs, learn_in_hindsight
 from segb_training.settings import Settings
 from segb_training.stages.episodes import Episodes, logged_episodes, observe_periods
 from segb_training.stages.planning import planner_errors, with_plans
+from segb_training.stages.rollouts import labelled_rollouts
 from segb_training.stages.trainer import Trainer
 
 CHECKPOINTS = ".checkpoints"
 PARITY_WINDOWS = 64
+RANGE_EPISODES = 2048
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,14 @@ def train(dataset: Dataset, job: Job, out: Path) -> Manifest:
     if in_hindsight:
         model = learn_in_hindsight(trainer, settings, training, judge, model)
 
+    if in_hindsight:
+        assert model
+        count = min(RANGE_EPISODES, settings.hindsight.episodes)
+        seen = labelled_rollouts(training, model_bidder(model), count, np.random.default_rng(settings.seed))
+    else:
+        seen = logged_episodes(logs, min(RANGE_EPISODES, settings.episodes), settings.seed, relabel=True)
+    ranges = feature_ranges(seen, job.init)
+
     def export(stage: str, folder: Path) -> Manifest:
         model = judge.models[stage]
         # A planner forecasts the bidding that it learnt from: the logs', or its own policy's.
@@ -78,7 +90,7 @@ def train(dataset: Dataset, job: Job, out: Path) -> Manifest:
             "planner_error": planner_errors(with_plans(trainer, model.planner, valid)),
         }
         states = valid.windows(PARITY_WINDOWS, model.context, torch.device("cpu")).states.numpy()
-        bundle = build_bundle(model, job.name, settings, fingerprint, figures, states)
+        bundle = build_bundle(model, job.name, settings, fingerprint, figures, states, ranges)
         write_bundle(bundle, folder)
         return bundle.manifest
 
@@ -88,6 +100,15 @@ def train(dataset: Dataset, job: Job, out: Path) -> Manifest:
             export(stage, out / "stages" / stage)
     shutil.rmtree(out / CHECKPOINTS)
     return manifest
+
+
+def feature_ranges(seen: Episodes, init: Bundle | None) -> dict[str, tuple[float, float]]:
+    """The span of each feature over episodes like those of training. Serving counts the inputs beyond it."""
+    earlier, ranges = init.manifest.feature_ranges if init else {}, {}
+    for name, values in zip(FEATURES, seen.states[seen.acted].T, strict=True):
+        ends = [float(values.min()), float(values.max()), *earlier.get(name, ())]
+        ranges[name] = (round(min(ends) - 0.01, 2), round(max(ends) + 0.01, 2))
+    return ranges
 
 
 def _played(dataset: Dataset, model: TorchModel) -> Episodes:

@@ -1,5 +1,6 @@
 """Puts one worker's parts together."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
@@ -11,36 +12,61 @@ from segb.api.bids import BATCH_LANES, Bids
 from segb.api.history_routes import history_routes
 from segb.api.middleware import KeepEscapes, RequireKey, TimeRequests
 from segb.api.refusals import add_refusals
+from segb.api.rollout_routes import rollout_routes
 from segb.api.status_routes import status_routes
 from segb.history.store import Store, StoreError, history_key
+from segb.rollout.follower import Follower
+from segb.rollout.shelf import Shelf
+from segb.rollout.state import Shelved
+from segb.runtime.bundle import STARTER
 from segb.serving.bidder import Bidder, Deadline
 from segb.serving.histories import Histories
-from segb.serving.inference import Inference, ServedModel
+from segb.serving.inference import Inference
 from segb.serving.metrics import Metrics
+from segb.serving.watch import ServedModel
 from segb.settings import Settings
 
 CONNECT_MS = 1000
+PROCESS_METRICS_SECONDS = 2
 
 
 def create_app(settings: Settings, model: ServedModel, store: Store) -> FastAPI:
-    """An app that serves a warm model. It closes the store when it stops."""
+    """An app that starts from a warm model. It closes the store when it stops."""
     metrics = Metrics()
-    metrics.model.labels(model.version, model.provider).set(1)
     histories = Histories(store, metrics)
-    inference = Inference(model, max_waiting=max(settings.max_pending // 4, BATCH_LANES))
-    bids = Bids(settings, Bidder(histories, inference), metrics)
+    shelf = Shelf(settings.models_folder)
+
+    def queued(model: ServedModel) -> Inference:
+        return Inference(model, metrics, max_waiting=max(settings.max_pending // 4, BATCH_LANES))
+
+    def load(shelved: Shelved) -> Inference:
+        return queued(settings.warm(shelf.read(shelved)))
+
+    follower = Follower(queued(model), settings.model != STARTER, store, load, metrics)
+    bids = Bids(settings, Bidder(histories, follower, metrics), metrics)
+
+    async def measure_process() -> None:
+        while True:
+            metrics.measure_process()
+            await asyncio.sleep(PROCESS_METRICS_SECONDS)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with suppress(StoreError):  # connects ahead of the first bid, or logs why it cannot
             await histories.read(history_key("", ""), Deadline.after(CONNECT_MS).answer_by)
+        await follower.catch_up()
+        chores = asyncio.gather(follower.follow(), measure_process())
         yield
+        chores.cancel()
+        with suppress(asyncio.CancelledError):
+            await chores
         await store.close()
 
     app = FastAPI(title="segb", version=version("segb"), lifespan=lifespan, redoc_url=None)
     app.include_router(bid_routes(bids))
     app.include_router(history_routes(histories))
-    app.include_router(status_routes(inference, metrics))
+    app.include_router(rollout_routes(settings, follower, shelf, store))
+    app.include_router(status_routes(follower, metrics))
     add_refusals(app)
     # The last one added is the first to see a request.
     app.add_middleware(BidShortcut, bids=bids)

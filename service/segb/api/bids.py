@@ -12,7 +12,7 @@ from segb.api.refusals import conflict, overloaded, problems
 from segb.api.requests import BidRequest
 from segb.api.responses import BidResponse, Conflict, ConflictItem, FailedItem, InvalidItem
 from segb.serving.admission import Admission, OverloadedError
-from segb.serving.bidder import Bidder, Deadline, Stale
+from segb.serving.bidder import Answer, Bidder, Deadline, Stale
 from segb.serving.inference import MODEL_BATCH
 from segb.serving.metrics import Metrics
 from segb.settings import Settings
@@ -37,7 +37,7 @@ class Bids:
         except OverloadedError:
             if not (stop := await self._bidder.answer_if_stopped(request.question())):
                 return overloaded()
-            answer = BidResponse.of(stop, request.pvalues)
+            answer = self._response(stop, request)
         return Response(
             answer.model_dump_json(), 409 if isinstance(answer, Conflict) else 200, media_type=JSON
         )
@@ -76,5 +76,9 @@ class Bids:
         outcome = await self._bidder.answer(request.question(), deadline)
         if isinstance(outcome, Stale):
             return conflict(outcome)
-        self._metrics.answers.labels(*outcome.decision.origin).inc()
-        return BidResponse.of(outcome, request.pvalues)
+        return self._response(outcome, request)
+
+    def _response(self, answer: Answer, request: BidRequest) -> BidResponse:
+        source, reason, model_version, arm = answer.decision.origin
+        self._metrics.answers.labels(source, reason, model_version, arm.name if arm else "").inc()
+        return BidResponse.of(answer, request.pvalues)

@@ -8,7 +8,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from segb.api.responses import Conflict, Invalid, Problem
+from segb.errors import SegbError
 from segb.history.store import StoreError
+from segb.rollout.shelf import ShelfError
 from segb.serving.bidder import Stale
 
 MAX_PROBLEMS = 20
@@ -17,7 +19,7 @@ MAX_NAME_CHARACTERS = 100
 
 def problems(errors: Sequence[Mapping[str, Any]]) -> list[Problem]:
     return [
-        Problem(loc=[_printable(part) for part in error["loc"]], msg=error["msg"], type=error["type"])
+        Problem(loc=[_printable(part) for part in error["loc"]], msg=_message(error), type=error["type"])
         for error in errors[:MAX_PROBLEMS]
     ]
 
@@ -39,6 +41,14 @@ def add_refusals(app: FastAPI) -> None:
     async def store_down(_: Request, error: StoreError) -> JSONResponse:
         return _try_later("The history store is unavailable.")
 
+    @app.exception_handler(ShelfError)
+    async def shelf_down(_: Request, error: ShelfError) -> JSONResponse:
+        return _try_later(str(error))
+
+    @app.exception_handler(SegbError)
+    async def refused(_: Request, error: SegbError) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, 409)
+
 
 def overloaded() -> JSONResponse:
     return _try_later("The service is overloaded.")
@@ -46,6 +56,12 @@ def overloaded() -> JSONResponse:
 
 def _try_later(detail: str) -> JSONResponse:
     return JSONResponse({"detail": detail}, 503, {"Retry-After": "1"})
+
+
+def _message(error: Mapping[str, Any]) -> str:
+    if error["type"] == "union_tag_invalid":  # whose own message quotes the value
+        return f"{error['ctx']['discriminator']} must be one of {error['ctx']['expected_tags']}"
+    return str(error["msg"])
 
 
 def _printable(part: str | int) -> str | int:

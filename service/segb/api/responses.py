@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from segb.api.requests import COLUMNS, Forecast, Totals
-from segb.history.entries import Decision, History
+from segb.history.entries import ArmName, Decision, History
 from segb.serving.bidder import Answer
 
 
@@ -23,6 +23,7 @@ class _Decided(BaseModel):
     source: Literal["model", "fallback", "guardrail"]
     reason: str | None
     model_version: str
+    arm: ArmName | None
     plan: Plan | None
 
 
@@ -100,13 +101,14 @@ class HistoryResponse(BaseModel):
 
 
 def _decided(decision: Decision) -> dict[str, Any]:
-    source, reason, model_version = decision.origin
+    source, reason, model_version, arm = decision.origin
     return {
         "multiplier": decision.multiplier,
         "spend_cap": decision.spend_cap,
         "source": source,
         "reason": reason or None,
         "model_version": model_version,
+        "arm": arm.name if arm else None,
         "plan": {"remaining_budget": decision.planned_budget} if source == "model" else None,
     }
 

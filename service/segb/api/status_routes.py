@@ -4,11 +4,11 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from segb.serving.inference import Inference
+from segb.rollout.follower import Follower
 from segb.serving.metrics import Metrics
 
 
-def status_routes(inference: Inference, metrics: Metrics) -> APIRouter:
+def status_routes(follower: Follower, metrics: Metrics) -> APIRouter:
     router = APIRouter(tags=["status"])
 
     @router.get("/healthz")
@@ -19,7 +19,7 @@ def status_routes(inference: Inference, metrics: Metrics) -> APIRouter:
     @router.get("/readyz")
     async def readiness() -> dict[str, str]:
         """A worker listens only once its model is warm. It stays ready without its store, to fall back."""
-        model = inference.model
+        model = follower.lineup.serving.model
         return {"status": "ready", "model_version": model.version, "provider": model.provider}
 
     @router.get("/metrics", response_class=PlainTextResponse)

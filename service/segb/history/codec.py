@@ -20,11 +20,11 @@ _HEADER = struct.Struct("<BI")
 _ORIGINS = msgspec.json.Decoder(tuple[Origin, ...])
 
 
-class CorruptHistoryError(Exception):
+class CorruptError(Exception):
     """The bytes are not what was written."""
 
 
-class NewerHistoryError(Exception):
+class NewerFormatError(Exception):
     """A later version of segb wrote the bytes."""
 
 
@@ -37,18 +37,24 @@ def decode(stored: bytes) -> History:
     """No bytes are an empty history."""
     if not stored:
         return History()
-    content = stored[CHECKSUM_BYTES:]
-    if not content or seal(content) != stored:
-        raise CorruptHistoryError
-    if content[0] > FORMAT_VERSION:
-        raise NewerHistoryError
+    content = unseal(stored, FORMAT_VERSION)
     try:
         entries_start = _HEADER.size + _HEADER.unpack_from(content)[1]
         origins = _ORIGINS.decode(content[_HEADER.size : entries_start])
         return History(np.frombuffer(content, ENTRY, offset=entries_start), origins)
     except (struct.error, msgspec.DecodeError, ValueError) as error:
-        raise CorruptHistoryError from error
+        raise CorruptError from error
 
 
 def seal(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:CHECKSUM_BYTES] + content
+
+
+def unseal(stored: bytes, format_version: int) -> bytes:
+    """The content, which begins with its format version."""
+    content = stored[CHECKSUM_BYTES:]
+    if not content or seal(content) != stored:
+        raise CorruptError
+    if content[0] > format_version:
+        raise NewerFormatError
+    return content

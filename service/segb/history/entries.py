@@ -2,12 +2,14 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from segb.bidding.records import Field, Floats
+
+REPLAY_PREFIX = "replay:"  # of the period ids that `segb evaluate --url` sends. They spend no money
 
 # This is the stored layout too: a change to it, or to `Field`, needs a new `codec.FORMAT_VERSION`.
 ENTRY = np.dtype(
@@ -36,10 +38,22 @@ class Question:
         return int(self.record[Field.STEP])
 
 
+ArmName = Literal["control", "candidate"]
+
+
+class Arm(NamedTuple):
+    """A period's place in an A/B split."""
+
+    split: str
+    name: ArmName
+    share: float  # the candidate's, when the period joined
+
+
 class Origin(NamedTuple):
     source: str
     reason: str  # empty where the model answered
     model_version: str
+    arm: Arm | None = None
 
 
 @dataclass(frozen=True)

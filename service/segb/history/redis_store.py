@@ -1,26 +1,21 @@
-"""Histories in Redis, shared by any number of replicas."""
+"""Histories in Redis, alone or as a Cluster, shared by any number of replicas."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import cast
-from urllib.parse import urlsplit
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
 
-import redis.exceptions
-from redis.asyncio import BlockingConnectionPool, Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
+from redis.asyncio import RedisCluster
+from redis.exceptions import ResponseError, SlotNotCoveredError
 
-from segb.errors import SegbError
 from segb.history.codec import CHECKSUM_BYTES
-from segb.history.store import Change, StoreError, WriteRefusedError
-
-CONNECTIONS = 8  # reads and writes are batched, so each uses one
+from segb.history.redis_connection import ERRORS, Connection
+from segb.history.store import HISTORY_PREFIX, PAGE, Change, StoreError, WriteRefusedError
 
 # It touches one key, so it runs on a Cluster. Unlike GET, MGET reads a key of another type as absent.
 SWAP = f"""
 local current = redis.call('MGET', KEYS[1])[1] or ''
 if string.sub(current, 1, {CHECKSUM_BYTES}) ~= ARGV[1] then return current end
-redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])
+redis.call('SET', KEYS[1], unpack(ARGV, 2))
 return false
 """
 
@@ -28,60 +23,70 @@ return false
 class RedisStore:
     name = "Redis"
 
-    def __init__(self, url: str, ttl_seconds: float, timeout_seconds: float) -> None:
-        self._ttl_ms = round(ttl_seconds * 1000)
-        self._client = Redis.from_pool(_pool(url, timeout_seconds))
+    def __init__(
+        self, url: str, ttl_seconds: float, timeout_seconds: float, password: str | None = None
+    ) -> None:
+        self._expiry = ("PX", round(ttl_seconds * 1000))
+        self._connection = Connection(url, password, timeout_seconds)
+
+    def shard(self, key: str) -> str:
+        if isinstance(cluster := self._connection.found, RedisCluster):
+            with suppress(SlotNotCoveredError):
+                node = cluster.get_node_from_key(key)
+                return node.name if node else ""
+        return ""
 
     async def read(self, keys: Sequence[str]) -> list[bytes]:
         with _store_errors():
-            return [cast(bytes, value or b"") for value in await self._client.mget(keys)]
+            client = await self._connection.client()
+            if isinstance(client, RedisCluster):  # where one MGET cannot span slots
+                pipeline = client.pipeline()
+                for key in keys:
+                    pipeline.execute_command("MGET", key)
+                values: Any = [value for (value,) in await pipeline.execute()]
+            else:
+                values = await client.mget(keys)
+        return [value or b"" for value in values]
 
     async def swap(self, changes: Sequence[Change]) -> list[bytes | WriteRefusedError | None]:
-        pipeline = self._client.pipeline(transaction=False)
-        for change in changes:
-            # EVAL and not EVALSHA: a Redis that has restarted then needs no second round trip.
-            pipeline.eval(SWAP, 1, change.key, change.expected_checksum, change.new, self._ttl_ms)
         with _store_errors():
-            replies = await pipeline.execute(raise_on_error=False)
-        return [
-            WriteRefusedError(type(reply).__name__) if isinstance(reply, Exception) else reply
-            for reply in replies
-        ]
+            pipeline = (await self._connection.client()).pipeline(transaction=False)
+            for change in changes:
+                arguments = (change.expected_checksum, change.new, *(self._expiry if change.expires else ()))
+                # EVAL and not EVALSHA: a Redis that has restarted then needs no second round trip.
+                pipeline.execute_command("EVAL", SWAP, 1, change.key, *arguments)
+            return [_swapped(reply) for reply in await pipeline.execute(raise_on_error=False)]
 
     async def delete(self, key: str) -> None:
         with _store_errors():
-            await self._client.delete(key)
+            await (await self._connection.client()).delete(key)
+
+    async def history_keys(self) -> AsyncIterator[list[str]]:
+        page = []
+        with _store_errors():
+            async for key in (await self._connection.client()).scan_iter(f"{HISTORY_PREFIX}*", PAGE):
+                page.append(key.decode(errors="replace"))
+                if len(page) == PAGE:
+                    yield page
+                    page = []
+        if page:
+            yield page
 
     async def close(self) -> None:
-        await self._client.aclose()
+        await self._connection.close()
 
 
-def _pool(url: str, timeout_seconds: float) -> BlockingConnectionPool:
-    try:
-        parts = urlsplit(url)
-        if parts.scheme != "unix" and "@" in parts.path + parts.query + parts.fragment:
-            raise ValueError("part of the password would be taken for the host")
-        pool: BlockingConnectionPool = BlockingConnectionPool.from_url(
-            url,
-            max_connections=CONNECTIONS,
-            timeout=timeout_seconds,
-            socket_timeout=timeout_seconds,
-            socket_connect_timeout=timeout_seconds,
-            # One retry replaces a dead connection. A repeated swap finds its own value, and writes nothing.
-            retry=Retry(NoBackoff(), 1, (redis.exceptions.ConnectionError,)),
-        )
-        pool.connection_class(**pool.connection_kwargs)  # refuses an unknown option now; it does not connect
-    except (TypeError, ValueError, redis.exceptions.RedisError):
-        raise SegbError(
-            "The Redis URL is not valid. Write redis://[user:password@]host[:port][/db], or rediss:// for "
-            "TLS, and percent-encode the password."
-        ) from None
-    return pool
+def _swapped(reply: bytes | Exception | None) -> bytes | WriteRefusedError | None:
+    if isinstance(reply, ResponseError):
+        return WriteRefusedError(type(reply).__name__)
+    if isinstance(reply, Exception):  # a Cluster's lost connection, after which the write may have landed
+        raise reply
+    return reply
 
 
 @contextmanager
 def _store_errors() -> Iterator[None]:
     try:
         yield
-    except (redis.exceptions.RedisError, OSError) as error:
+    except ERRORS as error:
         raise StoreError(type(error).__name__) from None  # its message can quote a password

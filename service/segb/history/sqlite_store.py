@@ -1,17 +1,19 @@
 """Histories in one SQLite file, shared by the workers of one machine."""
 
 import asyncio
+import math
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from segb.errors import SegbError
 from segb.history.codec import CHECKSUM_BYTES
-from segb.history.store import Change, StoreError, WriteRefusedError
+from segb.history.store import HISTORY_PREFIX, PAGE, Change, StoreError, WriteRefusedError
 
 FILE_NAME = "history.sqlite3"
 SCHEMA = """
@@ -20,6 +22,7 @@ CREATE TABLE IF NOT EXISTS histories (key TEXT PRIMARY KEY, expires_at REAL NOT 
 CREATE INDEX IF NOT EXISTS histories_by_expiry ON histories (expires_at);
 """
 SELECT = "SELECT CAST(value AS BLOB) FROM histories WHERE key = ? AND expires_at > ?"
+KEYS_AFTER = "SELECT key FROM histories WHERE key > ? AND key GLOB ? ORDER BY key LIMIT ?"
 PURGE = "DELETE FROM histories WHERE rowid IN (SELECT rowid FROM histories WHERE expires_at <= ? LIMIT ?)"
 
 Result = TypeVar("Result")
@@ -40,6 +43,9 @@ class SqliteStore:
         except (OSError, sqlite3.Error) as error:
             raise SegbError(f"Cannot keep history in {path}: {error}. Choose another --state-dir.") from error
 
+    def shard(self, key: str) -> str:
+        return ""
+
     async def read(self, keys: Sequence[str]) -> list[bytes]:
         return await self._reader.run(lambda database: [_select(database, key) for key in keys])
 
@@ -54,6 +60,11 @@ class SqliteStore:
             lambda database: database.execute("DELETE FROM histories WHERE key = ?", [key]).rowcount
         )
 
+    async def history_keys(self) -> AsyncIterator[list[str]]:
+        page = [""]
+        while page := await self._reader.run(partial(_keys_after, page[-1])):
+            yield page
+
     async def close(self) -> None:
         await self._reader.close()
         await self._writer.close()
@@ -66,7 +77,7 @@ class SqliteStore:
             for change in changes:
                 current = _select(database, change.key)
                 if current[:CHECKSUM_BYTES] == change.expected_checksum:
-                    row = (change.key, now + self._ttl_seconds, change.new)
+                    row = (change.key, now + self._ttl_seconds if change.expires else math.inf, change.new)
                     database.execute("REPLACE INTO histories VALUES (?, ?, ?)", row)
                     results.append(None)
                 else:
@@ -94,6 +105,10 @@ class _Connection:
     async def close(self) -> None:
         await self.run(sqlite3.Connection.close)
         self._thread.shutdown()
+
+
+def _keys_after(last: str, database: sqlite3.Connection) -> list[str]:
+    return [key for (key,) in database.execute(KEYS_AFTER, (last, f"{HISTORY_PREFIX}*", PAGE))]
 
 
 def _select(database: sqlite3.Connection, key: str) -> bytes:

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -16,6 +16,7 @@ PLANNER = "planner.onnx"
 POLICY = "policy.onnx"
 INT8_PLANNER = "planner.int8.onnx"  # these two are for the CPU, and only large networks have them
 INT8_POLICY = "policy.int8.onnx"
+MAX_VERSION_CHARACTERS = 200
 STARTER = Path(__file__).parent.parent / "starter"
 
 
@@ -27,9 +28,10 @@ class Contents(BaseModel):
     """Everything in the manifest but its own checksum."""
 
     format_version: int = FORMAT_VERSION
-    model_version: str
-    checksums: dict[str, str]  # SHA-256 by file name
+    model_version: str = Field(max_length=MAX_VERSION_CHARACTERS)
+    checksums: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], str]  # SHA-256 by file name
     features: tuple[str, ...] = FEATURES
+    feature_ranges: dict[str, tuple[float, float]] = {}  # the lowest and highest values in training
     context: int = Field(gt=0)
     diffusion_steps: int = Field(gt=0)
     target_return: float = Field(allow_inf_nan=False)
@@ -52,9 +54,18 @@ class Bundle:
     manifest: Manifest
     files: dict[str, bytes]  # verified, so that a later change on disk cannot slip in
 
+    def contents(self) -> dict[str, bytes]:
+        """Every file of its folder, the manifest last."""
+        return self.files | {MANIFEST: self.manifest.model_dump_json(indent=1).encode() + b"\n"}
+
 
 def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def bundle_folder(given: Path) -> Path:
+    """`starter` names the bundled model, unless there is a folder of that name."""
+    return STARTER if given == Path("starter") and not given.exists() else given
 
 
 def read_bundle(folder: Path) -> Bundle:

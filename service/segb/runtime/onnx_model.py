@@ -33,6 +33,7 @@ class OnnxModel:
         self.version = bundle.manifest.model_version
         self.context = bundle.manifest.context
         self.target_return = bundle.manifest.target_return
+        self.feature_ranges = bundle.manifest.feature_ranges
         self._diffusion_steps = bundle.manifest.diffusion_steps
         graphs = [bundle.files[PLANNER], bundle.files[POLICY]]
         int8 = not full_precision and {INT8_PLANNER, INT8_POLICY} <= bundle.files.keys()

@@ -4,19 +4,16 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from segb.runtime.bundle import PLANNER, POLICY
+from segb.runtime.bundle import PLANNER, POLICY, Bundle
 
 CONTROL_GROUPS = Path("/sys/fs/cgroup")
 # Each thread needs this many bytes of fp32 weights to work through, or waking it costs more than it saves.
 BYTES_PER_THREAD = 20_000_000
 
 
-def default_threads(bundle: Path, workers: int) -> int:
+def default_threads(bundle: Bundle, workers: int) -> int:
     """A worker's share of the cores, or fewer if the model is too small to use them."""
-    try:
-        size = sum((bundle / name).stat().st_size for name in (PLANNER, POLICY))
-    except OSError:
-        return 1  # reading the bundle says what is wrong
+    size = len(bundle.files[PLANNER]) + len(bundle.files[POLICY])
     return max(1, min(usable_cores() // workers, size // BYTES_PER_THREAD))
 
 

@@ -1,16 +1,21 @@
 """The rules for answering one question: which is stale, which is a repeat, and who decides the rest."""
 
 import asyncio
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 
 from segb.bidding.decide import noise_seed, stop_reason
 from segb.history.codec import encode
-from segb.history.entries import Decision, History, Question
+from segb.history.entries import Arm, Decision, History, Question
 from segb.history.store import Change, StoreError, WriteRefusedError, history_key
+from segb.rollout.follower import Follower
 from segb.serving.histories import Histories
-from segb.serving.inference import Inference
+from segb.serving.metrics import Metrics
+from segb.serving.shadowing import Shadowing
+from segb.serving.watch import watch_decision
 
 DECIDING_SHARE = 0.7  # of the time allowed. The rest is kept to fall back and to record.
+SHADOWED = ("", "controller_switch", "controller_arm")  # the reasons that tell of no strain and no stop
 
 
 @dataclass(frozen=True)
@@ -43,9 +48,10 @@ class Stale:
 
 
 class Bidder:
-    def __init__(self, histories: Histories, inference: Inference) -> None:
-        self._histories = histories
-        self._inference = inference
+    def __init__(self, histories: Histories, follower: Follower, metrics: Metrics) -> None:
+        self._histories, self._follower, self._metrics = histories, follower, metrics
+        self._shadowing = Shadowing(metrics)
+        self._deciding_seconds = metrics.stage_seconds.labels("decide")
 
     async def answer(self, question: Question, deadline: Deadline) -> Answer | Stale:
         if deadline.passed:  # an item far down a batch
@@ -73,9 +79,9 @@ class Bidder:
                 return await self._unrecorded(question, history, "history_unavailable")
             except StoreError:
                 # The write may yet land, so any other answer could leave a history that was never served.
-                return Answer(decision, recorded=False)
+                return self._serve(question, history, Answer(decision, recorded=False))
             if theirs is None:
-                return Answer(decision, recorded=True)
+                return self._serve(question, history, Answer(decision, recorded=True))
             stored = theirs
 
     async def answer_if_stopped(self, question: Question) -> Answer | None:
@@ -84,11 +90,36 @@ class Bidder:
         return await self._unrecorded(question, History(), reason) if reason else None
 
     async def _decide(self, question: Question, history: History, deadline: Deadline) -> Decision:
+        began = time.perf_counter()
+        inference, controller_reason, arm = self._follower.lineup.seat(question.campaign_id, history)
         records = history.records_for(question)
-        if reason := stop_reason(question.record[None])[0]:
-            return await self._inference.fall_back(records, reason)  # a guardrail needs no model
-        seed = noise_seed(question.campaign_id, question.period_id, question.step)
-        return await self._inference.decide(records, seed, deadline.decide_by)
+        if reason := stop_reason(question.record[None])[0] or controller_reason:  # a guardrail needs no model
+            decision = await inference.fall_back(records, reason)
+        else:
+            decision = await inference.decide(records, _seed(question), deadline.decide_by)
+        self._deciding_seconds.observe(time.perf_counter() - began)
+        return _in_arm(decision, arm)
 
     async def _unrecorded(self, question: Question, history: History, reason: str) -> Answer:
-        return Answer(await self._inference.fall_back(history.records_for(question), reason), recorded=False)
+        inference, _, arm = self._follower.lineup.seat(question.campaign_id, history)
+        decision = await inference.fall_back(history.records_for(question), reason)
+        # Without its history, a period's arm is not known.
+        decision = _in_arm(decision, arm if len(history.entries) else None)
+        return self._serve(question, history, Answer(decision, recorded=False))
+
+    def _serve(self, question: Question, history: History, answer: Answer) -> Answer:
+        """Every new decision passes here once, on its way out."""
+        decision = answer.decision
+        watch_decision(self._metrics, question, history, decision)
+        shadow = self._follower.lineup.shadow
+        if shadow and answer.recorded and decision.origin.reason in SHADOWED and decision.multiplier:
+            self._shadowing.start(shadow, history.records_for(question), _seed(question), decision.multiplier)
+        return answer
+
+
+def _seed(question: Question) -> int:
+    return noise_seed(question.campaign_id, question.period_id, question.step)
+
+
+def _in_arm(decision: Decision, arm: Arm | None) -> Decision:
+    return replace(decision, origin=decision.origin._replace(arm=arm)) if arm else decision

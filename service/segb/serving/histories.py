@@ -4,16 +4,16 @@ import asyncio
 import logging
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from segb.history.codec import CorruptHistoryError, NewerHistoryError, decode
+from segb.history.codec import CorruptError, NewerFormatError, decode
 from segb.history.entries import History
-from segb.history.store import Change, Store, StoreError, WriteRefusedError
-from segb.serving.batching import Batcher
+from segb.history.store import Change, Store, StoreError
 from segb.serving.metrics import Metrics
+from segb.serving.shard import Shard
 
-STORE_BATCH = 128
 SECONDS_BETWEEN_WARNINGS = 10
 
 logger = logging.getLogger(__name__)
@@ -25,24 +25,21 @@ class Histories:
     def __init__(self, store: Store, metrics: Metrics) -> None:
         self._store = store
         self._metrics = metrics
-        self._reads = Batcher(store.read, STORE_BATCH)
-        self._writes = Batcher(store.swap, STORE_BATCH)
+        self._shards: defaultdict[str, Shard] = defaultdict(lambda: Shard(store))
+        self._seconds = {kind: metrics.stage_seconds.labels(kind) for kind in ("read", "write")}
         self._warned_at = -math.inf
 
     async def read(self, key: str, deadline: float) -> bytes:
-        with self._counting_failure("read"):
-            return await self._reads.submit(key, deadline)
+        with self._measured("read"):
+            return await self._shards[self._store.shard(key)].read(key, deadline)
 
     async def swap(self, change: Change, deadline: float) -> bytes | None:
         """None once it is written, or else the value that another writer put there first."""
-        with self._counting_failure("write"):
-            result = await self._writes.submit(change, deadline)
-            if isinstance(result, WriteRefusedError):
-                raise result
-            return result
+        with self._measured("write"):
+            return await self._shards[self._store.shard(change.key)].swap(change, deadline)
 
     async def delete(self, key: str, deadline: float) -> None:
-        with self._counting_failure("write"):
+        with self._measured("write"):
             async with asyncio.timeout_at(deadline):
                 await self._store.delete(key)
 
@@ -50,15 +47,16 @@ class Histories:
         """A corrupt history starts afresh. One in a newer format is None, and must be left as it is."""
         try:
             return decode(stored)
-        except CorruptHistoryError:
+        except CorruptError:
             self._count("corrupt", "its checksum or layout is wrong")
             return History()
-        except NewerHistoryError:
+        except NewerFormatError:
             self._count("newer", "a later version of segb wrote it")
             return None
 
     @contextmanager
-    def _counting_failure(self, kind: str) -> Iterator[None]:
+    def _measured(self, kind: str) -> Iterator[None]:
+        began = time.perf_counter()
         try:
             yield
         except TimeoutError:
@@ -67,9 +65,13 @@ class Histories:
         except StoreError as error:
             self._count(kind, str(error))
             raise
+        finally:
+            self._seconds[kind].observe(time.perf_counter() - began)
 
     def _count(self, kind: str, cause: str) -> None:
         self._metrics.history_faults.labels(kind).inc()
         if time.monotonic() - self._warned_at >= SECONDS_BETWEEN_WARNINGS:
             self._warned_at = time.monotonic()
-            logger.warning("History fault (%s) in %s: %s", kind, self._store.name, cause)
+            logger.warning(
+                "History fault (%s) in %s: %s", kind, self._store.name, cause, extra={"kind": kind}
+            )

@@ -4,19 +4,13 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Protocol
 
-import numpy as np
-
-from segb.bidding.decide import Decisions, Model, decide, fall_back
-from segb.bidding.records import Field, Floats, stack
-from segb.errors import SegbError
+from segb.bidding.decide import Decisions, decide, fall_back
+from segb.bidding.records import Floats, stack
 from segb.history.entries import Decision, Origin
-from segb.runtime.bundle import read_bundle
-from segb.runtime.device import Device
-from segb.runtime.onnx_model import OnnxModel
 from segb.serving.batching import Batcher
+from segb.serving.metrics import Metrics
+from segb.serving.watch import ServedModel, WatchedModel
 
 MODEL_BATCH = 32
 CONTROLLER_BATCH = 256
@@ -24,32 +18,12 @@ CONTROLLER_BATCH = 256
 logger = logging.getLogger(__name__)
 
 
-class ServedModel(Model, Protocol):
-    @property
-    def version(self) -> str: ...
-
-    @property
-    def provider(self) -> str: ...
-
-
-def load_model(folder: Path, device: Device, threads: int) -> OnnxModel:
-    """A verified model that has answered once, and so is warm."""
-    model = OnnxModel(read_bundle(folder), device, threads)
-    opening = np.full((1, 1, len(Field)), np.nan)
-    opening[..., Field.STEP] = opening[..., Field.OPPORTUNITIES : Field.PVALUE_SUM + 1] = 0
-    opening[..., [Field.STEPS, Field.BUDGET, Field.TARGET_CPA]] = 48, 1000, 10
-    try:
-        source = decide(opening, model, [0]).source[0]
-    except Exception as error:  # ONNX Runtime's errors share no narrower base
-        raise SegbError(f"The bundle in {folder} does not run: {error}") from error
-    if source != "model":
-        raise SegbError(f"The bundle in {folder} is damaged: its output is not finite.")
-    return model
-
-
 class Inference:
-    def __init__(self, model: ServedModel, max_waiting: int) -> None:
+    """Each model has queues and a thread of its own, so that a slow candidate holds up no other arm."""
+
+    def __init__(self, model: ServedModel, metrics: Metrics, max_waiting: int) -> None:
         self.model = model
+        self._watched = WatchedModel(model, metrics)
         self._max_waiting = max_waiting
         self._thread = ThreadPoolExecutor(1, "inference")
         self._model_queue = Batcher(self._run_model, MODEL_BATCH)
@@ -70,16 +44,15 @@ class Inference:
         return await self._controller_queue.submit((records, reason))
 
     async def _run_model(self, items: Sequence[tuple[Floats, int]]) -> list[Decision]:
-        model = self.model
         histories, seeds = zip(*items, strict=True)
         try:
             decisions = await asyncio.get_running_loop().run_in_executor(
-                self._thread, lambda: decide(stack(histories), model, seeds)
+                self._thread, lambda: decide(stack(histories), self._watched, seeds)
             )
         except Exception:
-            logger.exception("The model failed")
+            logger.exception("The model %s failed", self.model.version)
             raise
-        return _split(decisions, model.version)
+        return _split(decisions, self.model.version)
 
     async def _run_controller(self, items: Sequence[tuple[Floats, str]]) -> list[Decision]:
         by_position: dict[int, Decision] = {}

@@ -1,43 +1,90 @@
 """Prometheus metrics. Several workers share a folder, so that any one of them reports for all."""
 
 import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, Protocol
 
+import psutil
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
-from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
 
 SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"  # read when prometheus_client is imported
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.0375, 0.05, 0.075, 0.1, 0.25, 1, 2.5, 10, 30)
+STAGE_SECONDS = (0.0001, 0.00025, 0.0005, *SECONDS[:-3])
+MULTIPLES = (0.01, 0.1, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3, 5, 9.99)
+AROUND_ONE = (0.1, 0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 1.01, 1.05, 1.1, 1.25, 1.5, 2, 4)
+BUDGET_SHARES = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25)
+HISTORY_FAULTS = ("read", "write", "corrupt", "newer")
+
+
+class Labelled(Protocol):
+    @property
+    def version(self) -> str: ...
+
+    @property
+    def provider(self) -> str: ...
 
 
 class Metrics:
     def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
-        self.request_seconds = Histogram(
-            "segb_request_duration_seconds",
-            "Time from a request's headers to its response.",
-            ["route", "status"],
-            buckets=SECONDS,
-            registry=registry,
+        self._registry = CollectorRegistry()
+        counter, gauge, histogram = self._counter, self._gauge, self._histogram
+        self.request_seconds = histogram(
+            "request_duration_seconds",
+            "From a request's headers to its response.",
+            SECONDS,
+            "route",
+            "status",
         )
-        self.answers = Counter(
-            "segb_answers",
-            "Bid answers, repeats included.",
-            ["source", "reason", "model_version"],
-            registry=registry,
+        self.stage_seconds = histogram("stage_duration_seconds", "Time in a stage.", STAGE_SECONDS, "stage")
+        self.answers = counter(
+            "answers", "Bid answers, repeats included.", "source", "reason", "model_version", "arm"
         )
-        self.history_faults = Counter(
-            "segb_history_faults",
-            "Failed reads and writes of a history, and corrupt or newer records.",
-            ["kind"],
-            registry=registry,
+        self.history_faults = counter("history_faults", "Store failures and unreadable histories.", "kind")
+        for kind in HISTORY_FAULTS:
+            self.history_faults.labels(kind)  # an alert sees no rise in a series that begins at 1
+
+        self.multiplier = histogram(
+            "multiplier_to_target", "Multiplier over target CPA.", MULTIPLES, "source", "model_version"
         )
-        self.model = Gauge(
-            "segb_model_info",
-            "The model that serves, and its ONNX Runtime provider.",
-            ["model_version", "provider"],
-            multiprocess_mode="max",
-            registry=registry,
+        self.pace = histogram("pace", "Share of the budget spent over share of the period gone.", AROUND_ONE)
+        self.cpa = histogram("cpa_to_target", "Cost per expected conversion over target CPA.", AROUND_ONE)
+        self.planner_error = histogram(
+            "planner_error", "Planned less real budget left, over budget.", BUDGET_SHARES, "model_version"
         )
+        self.inputs = counter("model_inputs", "States that a model was given.", "model_version")
+        self.inputs_outside = counter(
+            "inputs_outside_range", "Those with a feature beyond training's.", "model_version", "feature"
+        )
+        self.shadow_ratio = histogram(
+            "shadow_to_served", "The shadow's multiplier over the served one.", AROUND_ONE, "model_version"
+        )
+        self.shadow_skips = counter("shadow_skips", "Decisions that the shadow did not make.", "reason")
+
+        self._model = gauge("model_info", "1 while it runs.", "livemax", "model_version", "provider", "role")
+        self._models_shown: set[tuple[str, str, str]] = set()
+        self.controller_switch = gauge("controller_switch", "1 while the switch is on.", "livemax")
+        self.split_share = gauge("split_share", "The candidate's share of campaigns.", "livemax")
+        self.rollout_behind = gauge("rollout_behind", "1 while a worker lacks the rollout.", "livemax")
+        self.store_up = gauge("store_up", "1 while every worker can read the store.", "livemin")
+        gauge("workers", "Live workers.", "livesum").set(1)
+        self._memory = gauge("resident_bytes", "The workers' resident memory.", "livesum")
+        self._open_files = gauge("open_files", "The workers' open files and sockets.", "livesum")
+        _forget_dead_workers()
+
+    def show_models(self, by_role: Mapping[str, Labelled]) -> None:
+        running = {(model.version, model.provider, role) for role, model in by_role.items()}
+        for labels in running ^ self._models_shown:
+            self._model.labels(*labels).set(labels in running)  # a series in the shared folder cannot go
+        self._models_shown = running
+
+    def measure_process(self) -> None:
+        process = psutil.Process()
+        self._memory.set(process.memory_info().rss)
+        if psutil.POSIX:
+            self._open_files.set(process.num_fds())
 
     def render(self) -> bytes:
         if SHARED_FOLDER_VARIABLE not in os.environ:
@@ -45,3 +92,23 @@ class Metrics:
         every_worker = CollectorRegistry()
         MultiProcessCollector(every_worker)  # type: ignore[no-untyped-call]
         return generate_latest(every_worker)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(name, meaning, labels, "segb", registry=self._registry)
+
+    def _gauge(
+        self, name: str, meaning: str, merge: Literal["livemax", "livemin", "livesum"], *labels: str
+    ) -> Gauge:
+        return Gauge(name, meaning, labels, "segb", registry=self._registry, multiprocess_mode=merge)
+
+    def _histogram(self, name: str, meaning: str, buckets: Sequence[float], *labels: str) -> Histogram:
+        return Histogram(name, meaning, labels, "segb", registry=self._registry, buckets=buckets)
+
+
+def _forget_dead_workers() -> None:
+    """A worker starts whenever one has died. The dead one's counts stay, and its gauges go."""
+    if folder := os.environ.get(SHARED_FOLDER_VARIABLE):
+        for pid in {int(path.stem.rpartition("_")[2]) for path in Path(folder).glob("gauge_live*.db")}:
+            if not psutil.pid_exists(pid):
+                with suppress(FileNotFoundError):  # another new worker was first
+                    mark_process_dead(pid)  # type: ignore[no-untyped-call]

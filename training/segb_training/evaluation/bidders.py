@@ -6,6 +6,7 @@ import numpy as np
 
 from segb.bidding.decide import Decisions, Model, decide, fall_back, noise_seed
 from segb.bidding.records import Field, Floats
+from segb.history.entries import REPLAY_PREFIX
 from segb_training.market.replay import Bidder
 
 Keys = Sequence[tuple[str, str]]
@@ -13,7 +14,7 @@ Keys = Sequence[tuple[str, str]]
 
 def replay_period_id(period_id: str) -> str:
     """The id that a replayed period is bid under, so that on a live server it meets no real history."""
-    return f"replay:{period_id}"
+    return REPLAY_PREFIX + period_id
 
 
 def model_bidder(model: Model) -> Bidder:

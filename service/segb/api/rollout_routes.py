@@ -1,0 +1,95 @@
+"""Uploading bundles, and reading and changing the rollout."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Body, HTTPException, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.requests import ClientDisconnect
+
+from segb.api.responses import Invalid, Refusal
+from segb.errors import SegbError
+from segb.history.store import Store
+from segb.rollout.commands import Command
+from segb.rollout.follower import Follower
+from segb.rollout.outcomes import stored_outcomes
+from segb.rollout.shelf import MAX_BUNDLE_BYTES, Shelf, pack
+from segb.rollout.state import Shelved
+from segb.rollout.status import Status
+from segb.runtime.bundle import read_bundle
+from segb.runtime.warm_up import seconds_for_a_decision
+from segb.serving.bidder import DECIDING_SHARE
+from segb.serving.inference import Inference
+from segb.settings import Settings
+
+MAX_COMMAND_BYTES = 2**14
+ZIP, JSON_LINES = "application/zip", "application/jsonl"
+ZIP_CONTENT = {"content": {ZIP: {"schema": {"type": "string", "format": "binary"}}}}
+
+
+def rollout_routes(settings: Settings, follower: Follower, shelf: Shelf, store: Store) -> APIRouter:
+    router = APIRouter(tags=["rollout"], responses={409: {"model": Refusal}, 503: {"model": Refusal}})
+
+    def admit(inference: Inference) -> None:
+        milliseconds = 1000 * seconds_for_a_decision(inference.model)
+        if milliseconds > DECIDING_SHARE * settings.deadline_ms:
+            raise SegbError(
+                f"{inference.model.version} takes {milliseconds:.0f} ms for one decision here, so it would "
+                f"never meet the deadline of {settings.deadline_ms} ms."
+            )
+
+    @router.get("/rollout")
+    async def show_rollout() -> Status:
+        """What every replica should be serving."""
+        await follower.refresh()
+        return Status.of(follower.wanted, follower.in_step)
+
+    @router.post("/rollout", responses={422: {"model": Invalid}}, max_body_size=MAX_COMMAND_BYTES)
+    async def change_rollout(command: Annotated[Command, Body()]) -> Status:
+        """A model that does not load, bid soundly and keep the deadline here is refused with 409."""
+        await follower.command(command, admit)
+        rollout = follower.wanted
+        await asyncio.to_thread(shelf.tidy, {*rollout.deployed, *rollout.running})
+        return Status.of(rollout, follower.in_step)
+
+    @router.get(
+        "/rollout/outcomes", response_class=StreamingResponse, responses={200: {"content": {JSON_LINES: {}}}}
+    )
+    async def list_outcomes() -> StreamingResponse:
+        """A line of JSON for each stored period that joined a split."""
+
+        async def lines() -> AsyncIterator[str]:
+            async for page in stored_outcomes(store):
+                yield "".join(f"{outcome.model_dump_json()}\n" for outcome in page)
+
+        await follower.refresh()  # a store that is down gets a 503, and not a broken stream
+        return StreamingResponse(lines(), media_type=JSON_LINES)
+
+    @router.post(
+        "/models",
+        responses={400: {"model": Refusal}},
+        openapi_extra={"requestBody": ZIP_CONTENT},
+        max_body_size=MAX_BUNDLE_BYTES,
+    )
+    async def upload_model(request: Request) -> Shelved:
+        """Keep a zipped bundle for a later command. It serves nobody yet."""
+        try:
+            with shelf.scratch() as scratch:
+                with (scratch / "bundle.zip").open("wb") as archive:
+                    async for chunk in request.stream():
+                        await asyncio.to_thread(archive.write, chunk)
+                return await asyncio.to_thread(shelf.add, scratch / "bundle.zip")
+        except (SegbError, ClientDisconnect) as error:
+            raise HTTPException(400, str(error)) from error
+
+    @router.get("/models/serving", response_class=Response, responses={200: ZIP_CONTENT})
+    def download_model() -> Response:
+        """The serving model's bundle, zipped."""
+        rollout = follower.wanted
+        bundle = shelf.read(rollout.serving) if rollout.serving else read_bundle(settings.model)
+        if bundle.manifest.model_version != rollout.serving_version:
+            raise SegbError(f"{settings.model} no longer holds {rollout.serving_version}.")
+        return Response(pack(bundle), media_type=ZIP)
+
+    return router

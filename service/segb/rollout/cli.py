@@ -1,0 +1,150 @@
+"""`segb rollout`: change the model of a running service. Any one replica passes it on to the rest."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from pydantic import ValidationError
+from typer import Argument, Option
+
+from segb.errors import SegbError
+from segb.rollout import commands
+from segb.rollout.comparison import compare as compare_arms
+from segb.rollout.operator import Operator
+from segb.rollout.state import Control, Shelved
+from segb.rollout.text import comparison_text, status_text
+from segb.runtime.bundle import bundle_folder, read_bundle
+from segb.secrets import read_secret
+
+LOCAL = "http://127.0.0.1:8000"
+
+Url = Annotated[str, Option(envvar="SEGB_URL", help="Any replica. SEGB_API_KEY holds its key.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+SHARE_HELP = "The candidate's share of campaigns: 0.2 or 20%."
+
+app = typer.Typer(no_args_is_help=True, help=__doc__.partition(": ")[2].capitalize())
+
+
+@app.command()
+def status(url: Url = LOCAL, as_json: AsJson = False) -> None:
+    """Show what is being served."""
+    with _operator(url) as operator:
+        status = operator.status()
+    print(status.model_dump_json(indent=1) if as_json else status_text(status))
+
+
+@app.command()
+def deploy(
+    model: Annotated[str, Argument(help="A bundle's folder, or `starter`.")], url: Url = LOCAL
+) -> None:
+    """Verify and warm a bundle, then serve it to every campaign."""
+    _send(url, lambda operator: commands.Deploy(model=_upload(operator, model)))
+
+
+@app.command()
+def rollback(url: Url = LOCAL) -> None:
+    """End the split in favour of its control, or else go back to the model before."""
+    _send(url, lambda _: commands.Rollback())
+
+
+@app.command()
+def shadow(model: Annotated[str, Argument(help="A bundle's folder, or `off`.")], url: Url = LOCAL) -> None:
+    """Run a bundle beside the serving model. Its bids are measured and never served."""
+    _send(url, lambda operator: commands.Shadow(model=None if model == "off" else _upload(operator, model)))
+
+
+@app.command()
+def split(
+    candidate: Annotated[str, Argument(help="A bundle's folder, `shadow`, `serving` or `controller`.")],
+    share: Annotated[str, Option(help=SHARE_HELP)],
+    control: Annotated[Control, Option(help="Who decides for the other campaigns.")] = "serving",
+    name: Annotated[str | None, Option(show_default="from the arms", help="It also seeds the hash.")] = None,
+    url: Url = LOCAL,
+) -> None:
+    """Start an A/B split. A campaign joins it at the start of its next period."""
+    fraction = _share(share)
+
+    def command(operator: Operator) -> commands.StartSplit:
+        chosen = candidate if candidate in ("serving", "controller") else _upload(operator, candidate)
+        return commands.StartSplit.model_validate(
+            {"candidate": chosen, "control": control, "share": fraction, "name": name}
+        )
+
+    _send(url, command)
+
+
+@app.command()
+def ramp(share: Annotated[str, Argument(help=SHARE_HELP)], url: Url = LOCAL) -> None:
+    """Change the candidate's share. Periods under way keep their arm."""
+    _send(url, lambda _: commands.Ramp(share=_share(share)))
+
+
+@app.command()
+def promote(url: Url = LOCAL) -> None:
+    """End the split in favour of its candidate, or else deploy the shadow."""
+    _send(url, lambda _: commands.Promote())
+
+
+@app.command()
+def controller(position: Literal["on", "off"], url: Url = LOCAL) -> None:
+    """Put every campaign on the pacing controller, or take them off it."""
+    _send(url, lambda _: commands.Switch(on=position == "on"))
+
+
+@app.command()
+def compare(
+    name: Annotated[str | None, Option("--split", show_default="the running one, or the only one")] = None,
+    period: Annotated[list[str] | None, Option(help="Only this period. It may be repeated.")] = None,
+    url: Url = LOCAL,
+    as_json: AsJson = False,
+) -> None:
+    """Compare a split's arms on cost, conversions, CPA and score."""
+    with _operator(url) as operator:
+        running, outcomes = operator.status().split, operator.outcomes()
+    names = sorted({outcome.split for outcome in outcomes})
+    if not names:
+        raise SegbError("No period has joined a split yet. One joins with its first request.")
+    name = name or (running.name if running else names[0] if len(names) == 1 else None)
+    if name not in names:
+        raise SegbError(f"Choose a --split that has periods: {', '.join(names)}.")
+    outcomes = [outcome for outcome in outcomes if outcome.split == name]
+    if missing := set(period or []) - {outcome.period_id for outcome in outcomes}:
+        raise SegbError(f"The split {name} has no period {min(missing)}.")
+    comparison = compare_arms(name, [each for each in outcomes if not period or each.period_id in period])
+    print(comparison.model_dump_json(indent=1) if as_json else comparison_text(comparison))
+
+
+@contextmanager
+def _operator(url: str) -> Iterator[Operator]:
+    with closing(Operator(url, read_secret("SEGB_API_KEY"))) as operator:
+        try:
+            yield operator
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise SegbError(f"{error.title} {'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
+
+
+def _send(url: str, command: Callable[[Operator], commands.Command]) -> None:
+    with _operator(url) as operator:
+        print(status_text(operator.send(command(operator))))
+
+
+def _upload(operator: Operator, model: str) -> Shelved:
+    if model != "shadow":
+        return operator.upload(read_bundle(bundle_folder(Path(model))))
+    if shadow := operator.status().shadow:
+        return shadow
+    raise SegbError("No model runs in shadow. For a folder of that name, write ./shadow.")
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share <= 1:
+        raise SegbError(f"{text} is not a share. Write 0 to 1, as in 0.2, or a percentage, as in 20%.")
+    return share

@@ -1,0 +1,120 @@
+"""The arms of a split side by side, with a 95% interval on each difference."""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+from pydantic import BaseModel
+
+from segb.bidding.records import Flags, Floats
+from segb.bidding.score import score
+from segb.errors import SegbError
+from segb.rollout.outcomes import Outcome
+
+LEAST_CAMPAIGNS = 10  # in each arm, for an interval
+NORMAL_QUANTILE = NormalDist().inv_cdf(0.975)
+
+
+class Measure(BaseModel):
+    """None where a figure would divide by zero, or an interval has too few campaigns."""
+
+    control: float | None
+    candidate: float | None
+    difference: float | None
+    interval: tuple[float, float] | None
+
+
+class Comparison(BaseModel):
+    split: str
+    campaigns: dict[str, int]  # by arm
+    periods: dict[str, int]
+    still_open: int
+    left_their_arm: int
+    without_counterpart: int  # began at a share of 0 or 1, and are left out
+    measures: dict[str, Measure]
+
+
+def compare(split: str, outcomes: Sequence[Outcome]) -> Comparison:
+    compared = [outcome for outcome in outcomes if 0 < outcome.share < 1]
+    arms = {name: [each for each in compared if each.arm == name] for name in ("control", "candidate")}
+    for name, periods in arms.items():
+        if not periods:
+            raise SegbError(f"The {name} arm of {split} has no period that began at a share between 0 and 1.")
+    in_candidate = np.array([outcome.arm == "candidate" for outcome in compared])
+    share = np.array([outcome.share for outcome in compared])
+    # After a ramp the candidate has more of the later days. These weights give both arms the same mix.
+    weights = 1 / np.where(in_candidate, share, 1 - share)
+    numbers: dict[str, int] = {}
+    campaign = np.array([numbers.setdefault(outcome.campaign_id, len(numbers)) for outcome in compared])
+    return Comparison(
+        split=split,
+        campaigns={name: len({each.campaign_id for each in periods}) for name, periods in arms.items()},
+        periods={name: len(periods) for name, periods in arms.items()},
+        still_open=sum(not outcome.closed for outcome in compared),
+        left_their_arm=sum(not outcome.stayed for outcome in compared),
+        without_counterpart=len(outcomes) - len(compared),
+        measures={
+            name: _measure(weights * above, weights * below, in_candidate, campaign)
+            for name, (above, below) in _ratios(compared).items()
+        },
+    )
+
+
+def _ratios(outcomes: Sequence[Outcome]) -> dict[str, tuple[Floats, Floats]]:
+    """Every measure is one sum over another. Those against the budget are free of each campaign's size and
+    currency, which makes their intervals far narrower."""
+    budget, target, cost, expected, reported = np.array(
+        [[o.budget, o.target_cpa, o.cost, o.expected_conversions, o.conversions] for o in outcomes],
+        np.float64,
+    ).T
+    each, funded = np.ones(len(outcomes)), (budget > 0).astype(np.float64)
+    per_budget = np.divide(1, budget, out=np.zeros_like(budget), where=budget > 0)
+    scores = score(expected, cost, target)
+    ratios = {"cost": (cost, each)}
+    if not np.isnan(reported).any():
+        ratios |= {
+            "conversions": (reported, each),
+            "cpa": (cost, reported),
+            "score": (score(reported, cost, target), each),
+        }
+    return ratios | {
+        "expected_conversions": (expected, each),
+        "expected_cpa": (cost, expected),
+        "expected_score": (scores, each),
+        "cost_to_budget": (cost * per_budget, funded),
+        "cpa_to_target": (cost * per_budget, expected * target * per_budget),
+        "score_to_budget": (scores * target * per_budget, funded),
+    }
+
+
+def _measure(above: Floats, below: Floats, in_candidate: Flags, campaign: Floats) -> Measure:
+    """By the delta method. A campaign's periods count as one draw, since they resemble each other."""
+    figures: list[float | None] = []
+    influence, campaigns = np.zeros(len(above)), []
+    for sign, rows in ((-1, ~in_candidate), (1, in_candidate)):
+        total = below[rows].sum()
+        figures.append(float(above[rows].sum() / total) if total else None)
+        campaigns.append(count := len(np.unique(campaign[rows])))
+        if total and count > 1:
+            residual = (above[rows] - figures[-1] * below[rows]) / total
+            influence[rows] = sign * residual * np.sqrt(count / (count - 1))
+    control, candidate = figures
+    if control is None or candidate is None:
+        return Measure(control=control, candidate=candidate, difference=None, interval=None)
+    difference, interval = candidate - control, None
+    if min(campaigns) >= LEAST_CAMPAIGNS:
+        error = np.linalg.norm(np.bincount(campaign.astype(np.intp), influence))
+        margin = float(_student_quantile(min(campaigns) - 1) * error)
+        interval = (difference - margin, difference + margin)
+    return Measure(control=control, candidate=candidate, difference=difference, interval=interval)
+
+
+def _student_quantile(freedom: int) -> float:
+    """Fisher's expansion about the normal quantile, within 0.001 from 9 degrees of freedom."""
+    z = NORMAL_QUANTILE
+    return (
+        z
+        + (z**3 + z) / (4 * freedom)
+        + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+        + 2.56 / freedom**3
+    )

@@ -1,0 +1,63 @@
+"""How each period in a split has gone so far, read from the histories."""
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from pydantic import BaseModel
+
+from segb.bidding.records import Field
+from segb.history.codec import CorruptError, NewerFormatError, decode
+from segb.history.entries import REPLAY_PREFIX, ArmName, History
+from segb.history.store import Store, history_ids
+
+
+class Outcome(BaseModel):
+    """A campaign period's latest totals. Its arm is the one that it began in."""
+
+    campaign_id: str
+    period_id: str
+    split: str
+    arm: ArmName
+    share: float  # the candidate's, when this period began
+    closed: bool
+    stayed: bool  # its arm made all of its decisions
+    budget: float
+    target_cpa: float
+    cost: float
+    expected_conversions: float
+    conversions: float | None
+
+
+def outcome_of(campaign_id: str, period_id: str, history: History) -> Outcome | None:
+    arm = history.origins[0].arm if history.origins else None
+    if not arm or period_id.startswith(REPLAY_PREFIX):
+        return None
+    latest = dict(zip(Field, history.entries["record"][-1].tolist(), strict=True))
+    return Outcome(
+        campaign_id=campaign_id,
+        period_id=period_id,
+        split=arm.split,
+        arm=arm.name,
+        share=arm.share,
+        closed=latest[Field.STEP] == latest[Field.STEPS],
+        stayed=all(
+            origin.source == "guardrail" or (origin.arm == arm and origin.reason != "controller_switch")
+            for origin in history.origins
+        ),
+        budget=latest[Field.BUDGET],
+        target_cpa=latest[Field.TARGET_CPA],
+        cost=latest[Field.COST],
+        expected_conversions=latest[Field.EXPECTED_CONVERSIONS],
+        conversions=None if math.isnan(latest[Field.CONVERSIONS]) else latest[Field.CONVERSIONS],
+    )
+
+
+async def stored_outcomes(store: Store) -> AsyncIterator[list[Outcome]]:
+    """In small pages, so that bids are answered in between. A period may come more than once."""
+    async for keys in store.history_keys():
+        page = []
+        for key, stored in zip(keys, await store.read(keys), strict=True):
+            with suppress(CorruptError, NewerFormatError):
+                page.append(outcome_of(*history_ids(key), decode(stored)))
+        yield [outcome for outcome in page if outcome]

@@ -1,0 +1,40 @@
+"""The rollout as an operator sees it: the body of GET /rollout."""
+
+from pydantic import BaseModel
+
+from segb.rollout.commands import arm_version
+from segb.rollout.state import Rollout, Shelved
+
+
+class SplitStatus(BaseModel):
+    name: str
+    control: str  # a model's version, or `controller`
+    candidate: str
+    share: float
+
+
+class Status(BaseModel):
+    serving: str
+    earlier: list[str]  # what each rollback would bring back, in turn
+    shadow: Shelved | None
+    split: SplitStatus | None
+    controller: bool
+    in_step: bool  # the worker that answered has loaded all of this
+
+    @classmethod
+    def of(cls, rollout: Rollout, in_step: bool) -> "Status":
+        serving, *earlier = reversed([rollout.base, *(model.version for model in rollout.deployed)])
+        split = rollout.split and SplitStatus(
+            name=rollout.split.name,
+            control=arm_version(rollout.split.control, rollout),
+            candidate=arm_version(rollout.split.candidate, rollout),
+            share=rollout.split.share,
+        )
+        return cls(
+            serving=serving,
+            earlier=earlier,
+            shadow=rollout.shadow,
+            split=split,
+            controller=rollout.controller,
+            in_step=in_step,
+        )

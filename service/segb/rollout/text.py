@@ -1,0 +1,56 @@
+"""What `segb rollout` prints."""
+
+from segb.rollout.comparison import LEAST_CAMPAIGNS, Comparison, Measure
+from segb.rollout.status import Status
+
+
+def status_text(status: Status) -> str:
+    split = status.split
+    rows = {
+        "Serving": status.serving,
+        "Earlier": ", ".join(status.earlier) or "none",
+        "Shadow": status.shadow.version if status.shadow else "none",
+        "Split": f"{split.name}: {split.share * 100:g}% on {split.candidate}, the rest on {split.control}"
+        if split
+        else "none",
+        "Controller": "ON: it decides for every campaign" if status.controller else "off",
+    }
+    lines = [f"{name:12}{value}" for name, value in rows.items()]
+    if not status.in_step:
+        lines.append("The worker that answered does not serve this yet. If that lasts, its log says why.")
+    return "\n".join(lines)
+
+
+def comparison_text(comparison: Comparison) -> str:
+    def counts(name: str, by_arm: dict[str, int]) -> str:
+        return f"{name:22}{by_arm['control']:12,}{by_arm['candidate']:12,}"
+
+    notes = {
+        f"An interval needs {LEAST_CAMPAIGNS} campaigns in each arm.": min(comparison.campaigns.values())
+        < LEAST_CAMPAIGNS,
+        f"Periods still open, and counted as far as they have come: {comparison.still_open:,}.": (
+            comparison.still_open
+        ),
+        f"Periods that left their arm midway, and are counted in it: {comparison.left_their_arm:,}.": (
+            comparison.left_their_arm
+        ),
+        f"Periods that began at a share of 0 or 1, and are left out: {comparison.without_counterpart:,}.": (
+            comparison.without_counterpart
+        ),
+    }
+    return "\n".join(
+        [
+            f"Split {comparison.split}, for each campaign period",
+            f"{'':22}{'Control':>12}{'Candidate':>12}{'Difference':>12}  95% interval",
+            counts("campaigns", comparison.campaigns),
+            counts("periods", comparison.periods),
+            *(f"{name:22}{_figures(measure)}" for name, measure in comparison.measures.items()),
+            *(note for note, applies in notes.items() if applies),
+        ]
+    )
+
+
+def _figures(measure: Measure) -> str:
+    figures = (measure.control, measure.candidate, measure.difference)
+    row = "".join(f"{'-':>12}" if figure is None else f"{figure:12.5g}" for figure in figures)
+    return row + ("  {:+.4g} to {:+.4g}".format(*measure.interval) if measure.interval else "  -")

@@ -1,0 +1,42 @@
+"""Replicas in this process, which share a store and a models folder."""
+
+from contextlib import ExitStack
+
+from segb.rollout.shelf import pack
+from segb.runtime.bundle import read_bundle
+from tests.api.service import Campaign, service
+from tests.runtime.bundles import write_bundle
+from tests.servers import wait_until
+
+
+class Fleet(ExitStack):
+    def __init__(self, folder, redis_url):
+        super().__init__()
+        self.folder, self.redis_url = folder, redis_url
+
+    def replica(self, model=None, **changes):
+        return self.enter_context(service(self.folder, model, redis_url=self.redis_url, **changes))
+
+    def upload(self, client, version, policy_graph=None):
+        bundle = read_bundle(write_bundle(self.folder / "built" / version, policy_graph, version))
+        response = client.post("/models", content=pack(bundle))
+        assert response.status_code == 200, response.text
+        return response.json()
+
+
+def command(client, action, expect=200, **fields):
+    response = client.post("/rollout", json={"action": action, **fields})
+    assert response.status_code == expect, response.text
+    return response.json()
+
+
+def decider(answer):
+    return answer["model_version"] if answer["source"] == "model" else answer["reason"]
+
+
+def serves(client):
+    return decider(Campaign(client).bid(0))
+
+
+def comes_to_serve(client, expected):
+    wait_until(lambda: serves(client) == expected)

@@ -1,0 +1,178 @@
+"""Deploying, rolling back, the switch and the shadow, across replicas."""
+
+import io
+import os
+import shutil
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import pytest
+import redis
+
+from segb.history.codec import seal
+from segb.rollout import record, shelf
+from segb.runtime.bundle import POLICY, read_bundle
+from tests.api.service import Campaign, ToyModel, metric
+from tests.rollout.fleet import Fleet, comes_to_serve, command, decider, serves
+from tests.runtime.bundles import graph, policy, write_bundle
+from tests.servers import redis_server, wait_until
+
+
+@pytest.fixture
+def on_redis(tmp_path):
+    with redis_server() as url, Fleet(tmp_path, url) as fleet, redis.Redis.from_url(url) as admin:
+        yield fleet, admin
+
+
+def zipped(files):
+    archive = io.BytesIO()
+    with ZipFile(archive, "w", ZIP_DEFLATED) as out:
+        for name, content in files.items():
+            out.writestr(name, content)
+    return archive.getvalue()
+
+
+def test_a_deployment_reaches_every_replica_and_histories_carry_on(fleet):
+    one, other = fleet.replica(), fleet.replica()
+    campaign = Campaign(one)
+    first = campaign.bid(0)
+    status = command(one, "deploy", model=fleet.upload(one, "second"))
+    assert (status["serving"], status["earlier"], status["in_step"]) == ("second", ["toy-1"], True)
+    comes_to_serve(other, "second")
+    assert campaign.at(other).bid(0) == first
+    campaign.at(other).bid(1)
+    assert [entry["model_version"] for entry in campaign.history()] == ["toy-1", "second"]
+    assert serves(fleet.replica()) == other.get("/readyz").json()["model_version"] == "second"
+    assert metric(other, "segb_model_info") == metric(other, "segb_model_info", model_version="second") == 1
+    download = shelf.unpack(io.BytesIO(other.get("/models/serving").content), fleet.folder / "download")
+    assert download.manifest.model_version == "second"
+
+
+def test_each_rollback_goes_one_model_further_back(fleet):
+    client = fleet.replica()
+    for version in ("second", "third", "third"):
+        command(client, "deploy", model=fleet.upload(client, version))
+    for version in ("second", "toy-1"):
+        assert command(client, "rollback")["serving"] == serves(client) == version
+    assert "nothing to roll back" in command(client, "rollback", 409)["detail"]
+
+
+def test_a_bad_model_is_refused_and_the_old_one_serves_on(fleet):
+    client = fleet.replica()
+    good = fleet.upload(client, "good")
+    bad = {
+        "not finite": fleet.upload(client, "infinite", graph(policy("Div"))),
+        "cannot load": fleet.upload(client, "rubbish", b"rubbish"),
+        "Cannot read": good | {"id": "0" * 64},
+        "not the one named": good | {"version": "other"},
+    }
+    for cause, model in bad.items():
+        assert cause in command(client, "deploy", 409, model=model)["detail"]
+        command(client, "shadow", 409, model=model)
+        command(client, "split", 409, candidate=model, share=0.5)
+    command(client, "deploy", 409, model=good, replacing="an earlier one")
+    assert serves(client) == client.get("/rollout").json()["serving"] == "toy-1"
+
+
+def test_a_model_too_slow_for_the_deadline_is_refused(fleet):
+    client = fleet.replica(deadline_ms=0.001)
+    assert "deadline" in command(client, "deploy", 409, model=fleet.upload(client, "slow"))["detail"]
+
+
+def test_a_bad_upload_leaves_nothing_behind(tmp_path, monkeypatch):
+    monkeypatch.setattr(shelf, "MAX_BUNDLE_BYTES", 100_000)
+    files = read_bundle(write_bundle(tmp_path / "built")).contents()
+    uploads = {
+        "not a readable zip": b"rubbish",
+        f"{POLICY} does not match": zipped(files | {POLICY: b"changed"}),
+        "manifest.json": zipped({"../../escaped": b""}),
+        "at most": zipped(files | {"padding": bytes(200_000)}),
+    }
+    with Fleet(tmp_path, None) as fleet:
+        client = fleet.replica()
+        for cause, content in uploads.items():
+            response = client.post("/models", content=content)
+            assert (response.status_code, cause in response.json()["detail"]) == (400, True), response.text
+    assert list((tmp_path / "models").iterdir()) == []
+
+
+def test_only_old_unused_bundles_leave_the_shelf(fleet):
+    client = fleet.replica()
+    models = {version: fleet.upload(client, version) for version in ("used", "unused", "fresh")}
+    command(client, "deploy", model=models["used"])
+    for version in ("used", "unused"):
+        os.utime(fleet.folder / "models" / models[version]["id"], (0, 0))
+    command(client, "controller", on=False)
+    kept = {folder.name for folder in (fleet.folder / "models").iterdir()}
+    assert kept == {models["used"]["id"], models["fresh"]["id"]}
+
+
+def test_one_switch_puts_every_replica_on_the_controller(fleet):
+    one, other = fleet.replica(), fleet.replica()
+    command(one, "controller", on=True)
+    assert serves(one) == serves(fleet.replica()) == "controller_switch"
+    comes_to_serve(other, "controller_switch")
+    assert Campaign(other).bid(3)["recorded"] and Campaign(other).bid(3, budget=1)["source"] == "guardrail"
+    command(other, "controller", on=False)
+    comes_to_serve(one, "toy-1")
+
+
+def test_a_replica_without_the_bundle_keeps_its_model_and_obeys_the_switch(fleet):
+    one, apart = fleet.replica(), fleet.replica(models_dir=fleet.folder / "elsewhere")
+    command(one, "deploy", model=fleet.upload(one, "second"))
+    wait_until(lambda: metric(apart, "segb_rollout_behind") == 1)
+    assert serves(apart) == "toy-1"
+    assert serves(fleet.replica(models_dir=fleet.folder / "elsewhere")) == "model_unavailable"
+    assert not command(apart, "controller", on=True)["in_step"]
+    assert serves(apart) == "controller_switch"
+    command(apart, "controller", on=False)
+    shutil.copytree(fleet.folder / "models", fleet.folder / "elsewhere")
+    comes_to_serve(apart, "second")
+    assert metric(apart, "segb_rollout_behind") == 0
+
+
+def test_a_restart_with_another_model_outranks_the_deployments(fleet):
+    client = fleet.replica(bundle=fleet.folder)
+    command(client, "deploy", model=fleet.upload(client, "second"))
+    assert serves(fleet.replica(bundle=fleet.folder)) == "second"
+    assert serves(fleet.replica(ToyModel(version="upgraded-starter"))) == "second"
+    assert serves(fleet.replica(ToyModel(version="chosen"), bundle=fleet.folder)) == "chosen"
+
+
+def test_a_shadow_is_measured_but_never_served_or_waited_for(fleet):
+    plain = Campaign(client := fleet.replica()).bid(1)
+    command(client, "shadow", model=fleet.upload(client, "shade"))
+    assert [Campaign(client).bid(1) for _ in range(5)] == [plain] * 5
+    wait_until(lambda: metric(client, "segb_shadow_to_served_count", model_version="shade") == 5)
+    assert metric(client, "segb_answers_total", model_version="shade") == 0
+    status = command(client, "promote")
+    assert (status["shadow"], serves(client)) == (None, "shade")
+
+
+@pytest.mark.parametrize("loss", ["emptied", "corrupt", "outdated"])
+def test_a_rollout_that_the_store_loses_is_written_back(on_redis, loss):
+    fleet, admin = on_redis
+    client = fleet.replica()
+    command(client, "deploy", model=fleet.upload(client, "second"))
+    outdated = admin.get(record.KEY)
+    command(client, "controller", on=True)
+    latest = admin.get(record.KEY)
+    if loss == "emptied":
+        admin.flushall()
+    else:
+        admin.set(record.KEY, b"rubbish" if loss == "corrupt" else outdated)
+    wait_until(lambda: admin.get(record.KEY) == latest)
+    assert (serves(client), admin.ttl(record.KEY)) == ("controller_switch", -1)
+
+
+def test_with_an_unreadable_rollout_the_controller_decides(on_redis):
+    fleet, admin = on_redis
+    admin.set(record.KEY, newer := seal(bytes([record.FORMAT_VERSION + 1])))
+    client = fleet.replica()
+    assert decider(Campaign(client).bid(0)) == "rollout_unknown"
+    command(client, "controller", 409, on=False)
+    assert admin.get(record.KEY) == newer
+    admin.set(record.KEY, b"rubbish")
+    assert not client.get("/rollout").json()["in_step"]
+    assert serves(client) == "rollout_unknown"
+    command(client, "controller", on=False)
+    assert serves(client) == "toy-1"

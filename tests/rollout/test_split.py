@@ -1,0 +1,117 @@
+"""A/B splits: who gets which arm, and how the arms compare."""
+
+import json
+import uuid
+
+import numpy as np
+import pytest
+
+from segb.errors import SegbError
+from segb.rollout.comparison import compare
+from segb.rollout.outcomes import Outcome
+from segb.rollout.state import Split
+from tests.api.service import Campaign
+from tests.rollout.fleet import command, decider, serves
+
+CAMPAIGNS = [f"campaign-{number}" for number in range(200)]
+
+
+def step(client, period, number):
+    requests = [Campaign(client, name, period).request(number) for name in CAMPAIGNS]
+    answers = client.post("/bid/batch", json={"requests": requests}).json()["responses"]
+    return [(answer["arm"], decider(answer)) for answer in answers]
+
+
+def candidates(seats):
+    return {name for name, (arm, _) in zip(CAMPAIGNS, seats, strict=True) if arm == "candidate"}
+
+
+def test_the_hash_gives_each_share_its_part():
+    for share in (0, 0.2, 0.5, 1):
+        split = Split(name="trial", control="serving", candidate="controller", share=share)
+        chosen = [split.arm_for(str(number)).name == "candidate" for number in range(10_000)]
+        assert np.mean(chosen) == pytest.approx(share, abs=0.015 * (0 < share < 1))
+
+
+def test_a_period_keeps_its_arm_through_a_ramp_and_at_any_replica(fleet):
+    client = fleet.replica()
+    before, monday, tuesday = (uuid.uuid4().hex for _ in range(3))
+    step(client, before, 0)
+    command(client, "split", candidate=fleet.upload(client, "second"), share=0.2)
+    assert set(step(client, before, 1)) == {(None, "toy-1")}
+    seats = step(client, monday, 0)
+    assert set(seats) == {("control", "toy-1"), ("candidate", "second")}
+    command(client, "ramp", share=0.5)
+    assert step(fleet.replica(), monday, 1) == seats
+    assert candidates(seats) < candidates(step(client, tuesday, 0))
+    assert 25 <= len(candidates(seats)) <= 55
+
+    step(client, f"replay:{monday}", 0)
+    outcomes = [json.loads(line) for line in client.get("/rollout/outcomes").text.splitlines()]
+    shares = {each["period_id"]: each["share"] for each in outcomes}
+    assert (shares[monday], shares[tuesday]) == (0.2, 0.5) and not {before, f"replay:{monday}"} & set(shares)
+
+    command(client, "deploy", 409, model=fleet.upload(client, "third"))
+    command(client, "rollback")
+    assert set(step(client, monday, 2)) == {(None, "toy-1")}
+
+
+@pytest.mark.parametrize(
+    ("arms", "deciders"),
+    [
+        ({"candidate": "controller"}, {"control": "toy-1", "candidate": "controller_arm"}),
+        (
+            {"candidate": "serving", "control": "controller"},
+            {"control": "controller_arm", "candidate": "toy-1"},
+        ),
+    ],
+)
+@pytest.mark.parametrize(("ending", "winner"), [("promote", "candidate"), ("rollback", "control")])
+def test_either_arm_may_be_the_controller(fleet, arms, deciders, ending, winner):
+    client = fleet.replica()
+    command(client, "split", share=0.5, **arms)
+    assert dict(step(client, uuid.uuid4().hex, 0)) == deciders
+    assert command(client, ending)["split"] is None
+    assert serves(client) == deciders[winner].replace("_arm", "_switch")
+
+
+def trial(rng, lift, days, campaigns=60):
+    """Campaigns differ in size and skill, and keep both from day to day. A day is a share and a demand."""
+    places, sizes = rng.random(campaigns), rng.lognormal(0, 0.5, campaigns)
+    skills = rng.lognormal(0, 0.2, campaigns)
+    for day, (share, demand) in enumerate(days):
+        for number in range(campaigns):
+            chosen, budget = places[number] < share, 1000 * sizes[number]
+            value = budget / 10 * demand * skills[number] * rng.lognormal(0, 0.05) * (1 + lift * chosen)
+            yield Outcome(
+                **{"campaign_id": str(number), "period_id": str(day), "split": "trial", "share": share},
+                **{"arm": "candidate" if chosen else "control", "closed": True, "stayed": True},
+                **{"budget": budget, "target_cpa": 10, "cost": 0.5 * budget, "expected_conversions": value},
+                conversions=None,
+            )
+
+
+def test_an_interval_covers_no_difference_19_times_in_20_across_a_ramp():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(300):
+        measures = compare("trial", list(trial(rng, 0, [(0.3, 1)] * 2 + [(0.6, 2)] * 2))).measures
+        intervals = [
+            measures[name].interval for name in ("expected_score", "score_to_budget", "expected_cpa")
+        ]
+        covered += [low < 0 < high for low, high in filter(None, intervals)]
+    assert 0.92 < np.mean(covered) < 0.985
+
+
+def test_a_real_gain_is_found_and_days_without_a_counterpart_are_left_out():
+    comparison = compare("trial", list(trial(np.random.default_rng(1), 0.1, [(0.5, 1), (1, 9)], 1000)))
+    low, high = comparison.measures["score_to_budget"].interval
+    assert 0.05 < low < 0.1 < high < 0.15
+    assert comparison.without_counterpart == 1000
+    assert "conversions" not in comparison.measures  # unknown is not zero
+
+
+def test_too_few_campaigns_give_no_interval():
+    rng = np.random.default_rng(0)
+    assert compare("trial", list(trial(rng, 0, [(0.5, 1)] * 20, 12))).measures["cost"].interval is None
+    with pytest.raises(SegbError, match="candidate arm"):
+        compare("trial", list(trial(rng, 0, [(1e-9, 1)])))
