@@ -4,7 +4,6 @@ An ordinary Locust user waits for each answer before it asks again, so a stall h
 user plays every campaign, and each request is timed from when it was due.
 """
 
-import os
 import time
 import uuid
 from argparse import ArgumentParser, ArgumentTypeError
@@ -17,9 +16,14 @@ from locust.env import Environment
 from loadtest.market import REQUESTS_A_DAY, CampaignDay
 from loadtest.schedule import Schedule
 from loadtest.verdict import SOUND, Results
+from segb.history.entries import REPLAY_PREFIX
+from segb.secrets import read_secret
 
 LEAD_SECONDS = 0.25  # for every campaign to be waiting before the first request is due
 GRACE_SECONDS = 10.0  # past the schedule's end; then the run is cut off
+
+KEY = read_secret("SEGB_API_KEY")
+HEADERS = {"Authorization": f"Bearer {KEY}"} if KEY else {}
 
 results = Results()
 
@@ -33,7 +37,7 @@ class AdEngine(FastHttpUser):
     def play_schedule(self) -> None:
         options = self.environment.parsed_options
         schedule = Schedule.lasting(options.duration, options.rate)
-        run = uuid.uuid4().hex[:8]  # keeps this run's histories apart from an earlier run's
+        run = REPLAY_PREFIX + uuid.uuid4().hex[:8]  # apart from real periods, and from an earlier run's
         start = time.perf_counter() + LEAD_SECONDS
         campaigns = [
             gevent.spawn(self._play_campaign, schedule, run, campaign, start)
@@ -57,9 +61,7 @@ class AdEngine(FastHttpUser):
                 market.play(answer.get("multiplier", 0.0), answer.get("spend_cap", 0.0))
 
     def _ask(self, request: dict[str, Any], due: float) -> dict[str, Any]:
-        key = os.environ.get("SEGB_API_KEY")
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
-        with self.client.post("/bid", json=request, headers=headers, catch_response=True) as response:
+        with self.client.post("/bid", json=request, headers=dict(HEADERS), catch_response=True) as response:
             latency_ms = response.request_meta["response_time"] = (time.perf_counter() - due) * 1000
             answer: dict[str, Any] = response.json() if response.status_code == 200 else {}
             outcome = _outcome(response.status_code, answer)

@@ -5,7 +5,7 @@ import resource
 import signal
 import sys
 
-from loadtest.bench import boundary, campaigns, full_history, overload, peak, stages, worker
+from loadtest.bench import boundary, campaigns, faults, full_history, overload, peak, soak, stages, worker
 
 BENCHMARKS = {
     "peak": peak,
@@ -15,6 +15,8 @@ BENCHMARKS = {
     "worker": worker,
     "full-history": full_history,
     "stages": stages,
+    "faults": faults,
+    "soak": soak,
 }
 OPEN_FILES = 8192
 
@@ -36,10 +38,10 @@ def main() -> int:
     allowed, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 < allowed < OPEN_FILES:
         resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, ceiling))
-    faults = BENCHMARKS[options.name].run(options)
-    if faults is not None:  # None from a benchmark that has no bar to apply
-        print(f"FAILED: {'; '.join(faults)}" if faults else "PASSED")
-    return 1 if faults else 0
+    misses = BENCHMARKS[options.name].run(options)
+    if misses is not None:  # None from a benchmark that has no bar to apply
+        print(f"FAILED: {'; '.join(misses)}" if misses else "PASSED")
+    return 1 if misses else 0
 
 
 if __name__ == "__main__":

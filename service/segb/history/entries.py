@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from segb.bidding.records import Field, Floats
 
-REPLAY_PREFIX = "replay:"  # of the period ids that `segb evaluate --url` sends. They spend no money
+REPLAY_PREFIX = "replay:"  # of period ids that spend no money: a replay's or a load test's
 
 # This is the stored layout too: a change to it, or to `Field`, needs a new `codec.FORMAT_VERSION`.
 ENTRY = np.dtype(

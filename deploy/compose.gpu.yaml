@@ -1,0 +1,10 @@
+# docker compose -f compose.yaml -f deploy/compose.gpu.yaml up
+services:
+  segb:
+    build: { target: gpu }
+    image: segb-gpu
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - { driver: nvidia, count: 1, capabilities: [gpu] }

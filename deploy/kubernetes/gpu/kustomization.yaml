@@ -1,0 +1,20 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../base]
+images:
+  - { name: segb, newName: segb-gpu }
+patches:
+  - patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata:
+        name: segb
+      spec:
+        template:
+          spec:
+            tolerations:
+              - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
+            containers:
+              - name: segb
+                resources:
+                  limits: { nvidia.com/gpu: 1, memory: 6Gi }

@@ -1,0 +1,89 @@
+# Each alert has an entry of the same name in docs/runbook.md.
+# Requests come in bursts at step boundaries, so rates are taken over more than one 30-minute step.
+groups:
+  - name: segb-service
+    rules:
+      - alert: SegbDown
+        expr: up{job="segb"} == 0 or absent(up{job="segb"})
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: A replica does not answer.
+      - alert: SegbStoreDown
+        expr: segb_store_up == 0
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: A replica cannot read the history store.
+      - alert: SegbRefusing
+        expr: |
+          sum(rate(segb_request_duration_seconds_count{route=~"/bid.*", status=~"5.."}[35m]))
+            / sum(rate(segb_request_duration_seconds_count{route=~"/bid.*"}[35m])) > 0.01
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: Over 1% of bid requests get a 5xx.
+      - alert: SegbFallingBack
+        expr: |
+          sum(rate(segb_answers_total{source="fallback", reason!~"controller_.*"}[35m]))
+            / sum(rate(segb_answers_total{source!="guardrail"}[35m])) > 0.05
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: Over 5% of decisions fall back to the pacing controller.
+      - alert: SegbSlow
+        expr: |
+          sum(rate(segb_request_duration_seconds_bucket{route="/bid", status="200", le="0.0375"}[35m]))
+            / sum(rate(segb_request_duration_seconds_count{route="/bid", status="200"}[35m])) < 0.99
+        for: 10m
+        labels: { severity: ticket }
+        annotations:
+          summary: The P99 of POST /bid is over 37.5 ms.
+      - alert: SegbUnreadableHistories
+        expr: sum(increase(segb_history_faults_total{kind=~"corrupt|newer"}[35m])) > 0
+        labels: { severity: ticket }
+        annotations:
+          summary: A history is corrupt, or a later version wrote it.
+      - alert: SegbRolloutBehind
+        expr: segb_rollout_behind == 1
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: A replica does not serve the rollout.
+      - alert: SegbControllerSwitchOn
+        expr: max(segb_controller_switch) == 1
+        for: 1h
+        labels: { severity: ticket }
+        annotations:
+          summary: Every campaign has been on the pacing controller for an hour.
+
+  - name: segb-bidding
+    rules:
+      - alert: SegbSpendingTooFast
+        expr: sum(rate(segb_pace_bucket{le="1.5"}[1h])) / sum(rate(segb_pace_count[1h])) < 0.5
+        for: 1h
+        labels: { severity: page }
+        annotations:
+          summary: Most campaigns spend at over 1.5 times an even pace.
+      - alert: SegbOverTarget
+        expr: sum(rate(segb_cpa_to_target_bucket{le="1.25"}[1h])) / sum(rate(segb_cpa_to_target_count[1h])) < 0.5
+        for: 1h
+        labels: { severity: page }
+        annotations:
+          summary: Most campaigns pay over 1.25 times their target CPA.
+      - alert: SegbPlannerWrong
+        expr: |
+          sum by (model_version) (rate(segb_planner_error_sum[3h]))
+            / sum by (model_version) (rate(segb_planner_error_count[3h])) > 0.04
+        for: 3h
+        labels: { severity: ticket }
+        annotations:
+          summary: The planner misses a step's spend by over 4% of the budget on average.
+      - alert: SegbUnfamiliarInputs
+        expr: |
+          max by (model_version) (sum by (model_version, feature) (rate(segb_inputs_outside_range_total[1h])))
+            / sum by (model_version) (rate(segb_model_inputs_total[1h])) > 0.1
+        for: 1h
+        labels: { severity: ticket }
+        annotations:
+          summary: Over 10% of a model's inputs lie outside what it was trained on.
