@@ -61,9 +61,8 @@ def run(options: Namespace) -> list[str]:
         map(median, zip(*part, strict=True)) for part in (samples[fifth : 2 * fifth], samples[-fifth:])
     )
     print(f"{options.rate:g} a second, with {len(samples)} changes of model: {replies.summary()}")
-    print(
-        f"memory {early_memory:.0f} MB, then {late_memory:.0f}; files {early_files:.0f}, then {late_files:.0f}"
-    )
+    print(f"memory: {early_memory:.0f} MB, then {late_memory:.0f}")
+    print(f"open files: {early_files:.0f}, then {late_files:.0f}")
     checks = {
         "a request failed": replies.outcomes.keys() - {*SOUND, "fallback", "not recorded"},
         "memory grew": late_memory > MEMORY_GROWTH_LIMIT * early_memory,

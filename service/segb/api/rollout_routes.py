@@ -24,7 +24,7 @@ from segb.serving.inference import Inference
 from segb.settings import Settings
 
 MAX_COMMAND_BYTES = 2**14
-ZIP, JSON_LINES = "application/zip", "application/jsonl"
+ZIP, JSON_LINES = "application/octet-stream", "application/jsonl"
 ZIP_CONTENT = {"content": {ZIP: {"schema": {"type": "string", "format": "binary"}}}}
 
 

@@ -38,10 +38,7 @@ class Operator:
 
     def upload(self, bundle: Bundle) -> Shelved:
         self.status()  # a wrong key is then reported, and not taken for a broken upload
-        reply = self._call(
-            "POST", "/models", content=pack(bundle), headers={"Content-Type": "application/zip"}
-        )
-        return Shelved.model_validate_json(reply.content)
+        return Shelved.model_validate_json(self._call("POST", "/models", content=pack(bundle)).content)
 
     def download_serving(self, folder: Path) -> Bundle:
         return unpack(io.BytesIO(self._call("GET", "/models/serving").content), folder)
