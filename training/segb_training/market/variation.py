@@ -7,25 +7,40 @@ from segb_training.market.periods import Indices, Periods, interpolate
 
 BUDGET_RANGE = 0.8  # in logs, either way
 TARGET_RANGE = 0.3
-SPLICES = 3
+LOG_SPLICES, PLAY_SPLICES = 3, 8  # a logged bidder's steps belong together, and a market's do not
+VOLUME_NOISE = 0.07  # in logs, for each step, and twice that for a whole period
 ALIKE = np.log([2.5, 2.5, 1.5])  # how far budget, target and volume may differ in a splice
 CANDIDATES = 32
 CHANGE_SHARE = 0.08  # of periods whose budget changes mid-day, and of those whose target does
 CHANGE_RANGES = {Field.BUDGET: 0.9, Field.TARGET_CPA: 0.35}
 
 
-def vary(pool: Periods, rows: Indices, rng: np.random.Generator) -> Periods:
+def vary(pool: Periods, rows: Indices, rng: np.random.Generator, splices: int = LOG_SPLICES) -> Periods:
     """The periods at `rows` under other budgets and targets, with the rest of the day taken now and then
     from a period of like size. What a multiplier wins in a step depends on none of these."""
     periods = pool.take(rows)
-    for cut in np.sort(_cuts(periods, rng), axis=0):
-        _splice(periods, pool.take(_alike(pool, rows, rng)), cut)
+    sources = np.repeat(rows[:, None], periods.steps, axis=1)
+    for cut in np.sort(_cuts(periods, splices, rng), axis=0):
+        others = _alike(pool, rows, rng)
+        sources = np.where(np.arange(periods.steps) >= cut[:, None], others[:, None], sources)
+        periods.logged_steps[:] = np.maximum(pool.logged_steps[others], np.minimum(cut, periods.logged_steps))
+    _splice(periods, pool, sources)
     for field, extent in ((Field.BUDGET, BUDGET_RANGE), (Field.TARGET_CPA, TARGET_RANGE)):
         periods = periods.scaled(field, np.exp(rng.uniform(-extent, extent, (len(periods), 1))))
     return periods
 
 
-def change_mid_day(periods: Periods, rng: np.random.Generator) -> Periods:
+def vary_for_play(pool: Periods, rows: Indices, rng: np.random.Generator) -> Periods:
+    """More splices, mid-day changes, and noise on the volumes, whose exact values would tell the day."""
+    periods = vary(pool, rows, rng, PLAY_SPLICES)
+    size = np.exp(rng.normal(0, 2 * VOLUME_NOISE, (len(periods), 1)))
+    volumes = size * np.exp(rng.normal(0, VOLUME_NOISE, (len(periods), periods.steps)))
+    periods.table[..., TOTALS] *= volumes[..., None]
+    periods.market.outcomes[:] *= volumes[..., None, None]
+    return _change_mid_day(periods.scaled(Field.BUDGET, size), rng)
+
+
+def _change_mid_day(periods: Periods, rng: np.random.Generator) -> Periods:
     column = (len(periods), 1)
     for field, extent in CHANGE_RANGES.items():
         later = np.arange(periods.steps) >= rng.integers(periods.steps, size=column)
@@ -34,11 +49,11 @@ def change_mid_day(periods: Periods, rng: np.random.Generator) -> Periods:
     return periods
 
 
-def _cuts(periods: Periods, rng: np.random.Generator) -> Indices:
-    """[SPLICES, periods]: steps where the mean pvalue jumps anyway, so that a splice looks natural."""
+def _cuts(periods: Periods, splices: int, rng: np.random.Generator) -> Indices:
+    """[splices, periods]: steps where the mean pvalue jumps anyway, so that a splice looks natural."""
     mean_pvalue = _log(periods.table[..., Field.PVALUE_SUM]) - _log(periods.table[..., Field.OPPORTUNITIES])
     jumps = np.diff(mean_pvalue, axis=1, prepend=mean_pvalue[:, :1])
-    luck = rng.gumbel(size=(SPLICES, *jumps.shape))
+    luck = rng.gumbel(size=(splices, *jumps.shape))
     return np.asarray((_log(np.abs(jumps).clip(max=0.3) ** 2) + luck).argmax(axis=2))
 
 
@@ -51,16 +66,15 @@ def _alike(pool: Periods, rows: Indices, rng: np.random.Generator) -> Indices:
     return np.asarray(candidates[np.arange(len(rows)), alike.argmax(axis=1)])
 
 
-def _splice(periods: Periods, others: Periods, cut: Indices) -> None:
-    periods.logged_steps[:] = np.maximum(others.logged_steps, np.minimum(cut, periods.logged_steps))
-    for step in range(periods.steps):
-        rows = np.flatnonzero(cut <= step)
+def _splice(periods: Periods, pool: Periods, sources: Indices) -> None:
+    """Give each step the traffic of the pool's period in `sources` [periods, steps]."""
+    for step, rows in enumerate(sources.T):
         for fields in (TOTALS, Field.MULTIPLIER):
-            periods.table[rows, step, fields] = others.table[rows, step, fields]
+            periods.table[:, step, fields] = pool.table[rows, step, fields]
         if periods.landscapes:
-            theirs, grid = others.market, np.exp(periods.market.log_grid[rows])
+            theirs, grid = pool.market, np.exp(periods.market.log_grid)
             moved = interpolate(theirs.log_grid[rows], theirs.outcomes[rows, step], grid)
-            periods.market.outcomes[rows, step] = moved
+            periods.market.outcomes[:, step] = moved
 
 
 def _log(values: Floats) -> Floats:

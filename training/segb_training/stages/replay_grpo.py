@@ -15,7 +15,7 @@ from segb_training.evaluation.bidders import Keys
 from segb_training.market.engine import Engine
 from segb_training.market.hindsight import best_multipliers
 from segb_training.market.replay import replay
-from segb_training.market.variation import change_mid_day, vary
+from segb_training.market.variation import vary_for_play
 from segb_training.models.torch_model import TorchModel
 from segb_training.settings import ReplayGrpoSettings
 from segb_training.stages.grpo import objective
@@ -71,7 +71,7 @@ def _play(
     pool = dataset.groups[
         rng.choice(len(dataset.groups), p=[len(group) / len(dataset) for group in dataset.groups])
     ]
-    periods = change_mid_day(vary(pool, rng.integers(len(pool), size=settings.periods), rng), rng)
+    periods = vary_for_play(pool, rng.integers(len(pool), size=settings.periods), rng)
     faults, copies = Engine.unreliable(periods, rng), np.arange(settings.periods).repeat(settings.group)
     periods = periods.take(copies)
     engine = replace(

@@ -15,7 +15,7 @@ from segb_training.market.engine import Engine
 from segb_training.market.hindsight import best_multipliers
 from segb_training.market.periods import Periods
 from segb_training.market.replay import Bidder, replay
-from segb_training.market.variation import change_mid_day, vary
+from segb_training.market.variation import vary_for_play
 from segb_training.stages.episodes import Episodes, observe_periods, ticks_of
 
 AT_ONCE = 512  # periods
@@ -40,7 +40,7 @@ def _draw(dataset: Dataset, count: int, rng: np.random.Generator) -> Iterator[Pe
     for group in dataset.groups:
         rows = np.resize(rng.permutation(len(group)), -(-count * len(group) // len(dataset)))
         for start in range(0, len(rows), AT_ONCE):
-            periods = change_mid_day(vary(group, rows[start : start + AT_ONCE], rng), rng)
+            periods = vary_for_play(group, rows[start : start + AT_ONCE], rng)
             yield replace(periods, logged_steps=np.full(len(periods), group.steps))
 
 
