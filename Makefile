@@ -24,6 +24,7 @@ starter: .venv/.all
 	$(BIN)/segb train runs/starter-data --name starter --out service/segb/starter \
 		--set hindsight.rounds=4 --set hindsight.episodes=6144 --set hindsight.policy.updates=3000 \
 		--set hindsight.grpo.updates=1800
+	rm -r service/segb/starter/tensorboard
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -108,6 +108,7 @@ services:
       SEGB_URL: http://segb:8000
       SEGB_API_KEY_FILE: /secrets/api_key
       OMP_NUM_THREADS: "1"
+      TMPDIR: /data # on disk, for what does not fit in memory
     volumes:
       - secrets:/secrets:ro
       - data:/data

@@ -52,12 +52,13 @@ def test_a_bundle_describes_itself_and_holds_no_machine_path(bundle):
         "manifest.json",
         "planner.onnx",
         "policy.onnx",
+        "tensorboard",
         "weights.safetensors",
     ]
     manifest = read_bundle(bundle).manifest
     assert manifest.validation["periods"] == ["1"]
     assert manifest.validation["planner_error"]["budget_left"]["planner"] > 0
-    assert all(b".py" not in path.read_bytes() for path in bundle.iterdir())
+    assert all(b".py" not in path.read_bytes() for path in bundle.glob("*.*"))
 
 
 def test_a_killed_training_resumes_to_the_same_model(logs_only, bundle, tmp_path):
@@ -135,7 +136,7 @@ def test_mistakes_get_a_message_and_no_traceback(dataset, logs_only, tmp_path):
         (["evaluate", logs_only], "needs landscapes"),
         (["evaluate", tmp_path], "not a dataset"),
         (["evaluate", dataset, "--budget-scale", 0], "above 0"),
-        (["evaluate", dataset, "--url", "localhost"], "Cannot reach"),
+        (["evaluate", dataset, "--url", "localhost"], "not a URL"),
         (["train", dataset, "--out", tmp_path, "--set", "grpo.grup=2"], "grpo.grup"),
     ]:
         failed = segb(*arguments, check=False)

@@ -24,7 +24,7 @@ from segb.bidding.decide import Decisions
 from segb.bidding.guardrails import remaining_budget
 from segb.bidding.records import Field, Floats
 from segb_training.data.dataset import Dataset
-from segb_training.data.load import load_dataset
+from segb_training.data.stored import load_dataset
 from segb_training.evaluation.bidders import Keys
 from segb_training.evaluation.remote import RemoteBidder
 from segb_training.market.replay import replay

@@ -5,10 +5,11 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
-from loadtest.bench.baselines.bids import response_of, split
+from loadtest.bench.baselines.bids import split
 from loadtest.bench.service import add_model_option
 from loadtest.bench.traffic import LAST_STEP, body, stored_before
 from segb.api.requests import BidRequest
+from segb.api.responses import BidResponse
 from segb.bidding import guardrails
 from segb.bidding.decide import decide, stop_reason
 from segb.bidding.features import observe, returns_to_go
@@ -67,7 +68,7 @@ def _stages(model: OnnxModel, size: int) -> dict[str, Callable[[], object]]:
         "history encode": lambda: [
             encode(histories[row].with_answer(questions[row], answers[row])) for row in seeds
         ],
-        "response": lambda: [response_of(answer, None, True).model_dump_json() for answer in answers],
+        "response": lambda: [BidResponse.of(answer, True, None).model_dump_json() for answer in answers],
     }
 
 

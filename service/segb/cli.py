@@ -22,8 +22,10 @@ TRAIN_EXTRA = {
     "onnx",
     "onnxscript",
     "safetensors",
+    "tensorboard",
     "torch",
     "tqdm",
+    "xopen",
 }
 DEFAULTS = Settings()
 
@@ -65,7 +67,8 @@ def serve(
         str | None, typer.Option(envvar="SEGB_REDIS_URL", help="Keep history in this Redis, not in SQLite.")
     ] = None,
     state_dir: Annotated[
-        Path, typer.Option(envvar="SEGB_STATE_DIR", help="The folder of the SQLite history.")
+        Path,
+        typer.Option(envvar="SEGB_STATE_DIR", help="The folder of the SQLite history, and of the two below."),
     ] = DEFAULTS.state_dir,
     models_dir: Annotated[
         Path | None,
@@ -75,6 +78,17 @@ def serve(
             help="Where deployed bundles are kept. All replicas must share it.",
         ),
     ] = None,
+    record_dir: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="SEGB_RECORD_DIR",
+            show_default="decisions in --state-dir",
+            help="Where decisions are recorded.",
+        ),
+    ] = None,
+    record_megabytes: Annotated[
+        int, typer.Option(envvar="SEGB_RECORD_MEGABYTES", min=0, help="The record's limit. 0 keeps none.")
+    ] = DEFAULTS.record_megabytes,
     device: Annotated[
         Device, typer.Option(envvar="SEGB_DEVICE", help="Where the model runs.")
     ] = DEFAULTS.device,
@@ -106,6 +120,8 @@ def serve(
             redis_password=read_secret("SEGB_REDIS_PASSWORD"),
             state_dir=state_dir,
             models_dir=models_dir,
+            record_dir=record_dir,
+            record_megabytes=record_megabytes,
             device=device,
             threads=threads,
             deadline_ms=deadline_ms,

@@ -22,6 +22,8 @@ class Settings:
     redis_password: str | None = field(default=None, repr=False)
     state_dir: Path = field(default_factory=lambda: user_state_path("segb"))
     models_dir: Path | None = None
+    record_dir: Path | None = None
+    record_megabytes: int = 2000
     device: Device = Device.AUTO
     threads: int | None = None
     deadline_ms: int = 80
@@ -33,6 +35,10 @@ class Settings:
     @property
     def models_folder(self) -> Path:
         return self.models_dir or self.state_dir / "models"
+
+    @property
+    def record_folder(self) -> Path:
+        return self.record_dir or self.state_dir / "decisions"
 
     def warm(self, bundle: Bundle) -> OnnxModel:
         return warm_model(bundle, self.device, self.threads or default_threads(bundle, self.workers))

@@ -2,6 +2,7 @@ import duckdb
 import pytest
 
 from segb_training.data.prepare import prepare
+from segb_training.data.reading.layout import Layout
 
 
 @pytest.fixture
@@ -29,6 +30,6 @@ def prepare_text(tmp_path, out):
     def prepare_text(text, name="log.csv", **options):
         path = tmp_path / name
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return prepare([path], out, **options)
+        return prepare([path], out, Layout(**options))
 
     return prepare_text

@@ -4,7 +4,10 @@ import pytest
 
 from segb.bidding.records import Field
 from segb.errors import SegbError
-from segb_training.data.load import load_dataset, save_dataset
+from segb_training.data import stored
+from segb_training.data.load import save_dataset
+from segb_training.data.stored import StoredDataset, load_dataset
+from segb_training.market.periods import concatenate
 from segb_training.market.simulate import simulate
 
 
@@ -34,17 +37,33 @@ def test_a_saved_dataset_loads_whole(periods, folder):
 
 
 def test_row_order_and_parts_do_not_matter(folder):
-    before = load_dataset(folder).fingerprint()
+    before = load_dataset(folder).groups[0].table
     rewrite(folder, "FROM t ORDER BY cost")
     part = (folder / "steps.parquet").rename(folder / "part-0.parquet")
     (folder / "steps.parquet").mkdir()
     part.rename(folder / "steps.parquet" / part.name)
-    assert load_dataset(folder).fingerprint() == before
+    np.testing.assert_array_equal(load_dataset(folder).groups[0].table, before)
+
+
+def test_a_stream_gives_every_period_once(folder, monkeypatch):
+    monkeypatch.setattr(stored, "PART_PERIODS", 200)
+    (whole,), stream = load_dataset(folder).groups, StoredDataset.open(folder).stream(seed=0)
+    joined = concatenate([stream[index].groups[0] for index in range(stream.parts)])
+    order = np.lexsort((joined.campaign_ids, joined.period_ids))
+    assert stream.parts == 3
+    np.testing.assert_array_equal(joined.table[order], whole.table)
+    np.testing.assert_array_equal(joined.market.outcomes[order], whole.market.outcomes)
+
+
+def test_a_repeated_landscape_row_is_refused(folder):
+    rewrite(folder, "FROM t UNION ALL (FROM t LIMIT 1)", "landscapes")
+    with pytest.raises(SegbError, match="the same campaign_id, period_id, step, multiplier"):
+        load_dataset(folder)
 
 
 def test_the_latest_periods_validate(folder):
-    training, validation = load_dataset(folder).split()
-    assert validation.period_ids == ["9", "10"]
+    training, validation = StoredDataset.open(folder).split()
+    assert validation.load().period_ids == ["9", "10"]
     assert len(training) == 9 * 48
 
 

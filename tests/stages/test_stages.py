@@ -17,7 +17,9 @@ from segb_training.stages.episodes import logged_episodes, observe_periods
 from segb_training.stages.grpo import evolve_policy, objective
 from segb_training.stages.imitation import train_policy
 from segb_training.stages.iql import train_critic
+from segb_training.stages.team import Team
 from segb_training.stages.trainer import Trainer
+from segb_training.stream import Stream
 
 TINY = Settings().changed(
     [
@@ -26,7 +28,7 @@ TINY = Settings().changed(
         for change in ("width=16", "layers=1", "context=2")
     ]
 )
-CPU = torch.device("cpu")
+CPU = Team(torch.device("cpu"))
 
 
 def logs(conversions, logged_steps=None):
@@ -89,7 +91,9 @@ def test_the_critic_learns_a_last_step_reward_and_does_not_take_a_cut_for_an_end
         "critic.learning_rate=3e-3",
         "critic.expectile=0.5",
     ]
-    critic = train_critic(Trainer(tmp_path, 0, CPU), TINY.changed(changes).critic, episodes, "critic")
+    critic = train_critic(
+        Trainer(tmp_path, 0, CPU), TINY.changed(changes).critic, Stream.of(episodes), "critic"
+    )
     history = critic.encode(episodes.states[:, 29:31])[:, -1]
     assert (critic.base(history) + critic.v_offset(history)).tolist() == pytest.approx([1, 1], abs=0.15)
 
@@ -105,7 +109,9 @@ def test_grpo_moves_toward_valued_actions_as_far_as_the_penalty_allows(tmp_path)
             ["grpo.updates=120", "grpo.learning_rate=3e-3", f"grpo.kl_weight={kl_weight}"]
         ).grpo
         trainer = Trainer(tmp_path / str(kl_weight), 0, CPU)
-        evolved = evolve_policy(trainer, settings, reference, lambda _, actions: actions, episodes, 1)
+        evolved = evolve_policy(
+            trainer, settings, reference, lambda _, actions: actions, Stream.of(episodes), 1
+        )
         return (evolved.act_each(*inputs) - reference.act_each(*inputs)).mean()
 
     assert 0 < 3 * shift(3) < shift(0.3)
@@ -127,7 +133,7 @@ def test_losses_stay_finite_when_a_log_stops_bidding(tmp_path):
     dataset.groups[0].table[:, 20:, Field.MULTIPLIER] = 0
     episodes = logged_episodes(dataset)
     policy = train_policy(
-        Trainer(tmp_path, 0, CPU), TINY.changed(["policy.updates=10"]).policy, episodes, episodes
+        Trainer(tmp_path, 0, CPU), TINY.changed(["policy.updates=10"]).policy, Stream.of(episodes), episodes
     )
     assert all(weight.isfinite().all() for weight in policy.parameters())
     assert episodes.acted.sum() == 20

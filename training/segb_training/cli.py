@@ -2,6 +2,8 @@
 
 import json
 import math
+import sys
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,8 +12,11 @@ import typer
 from typer import Argument, Option
 
 from segb.errors import SegbError
+from segb.rollout.cli import LOCAL, Url
 from segb.secrets import read_secret
+from segb_training.data.reading.layout import Layout
 from segb_training.evaluation.scenarios import Scenario
+from segb_training.layout_flags import with_layout_flags
 
 MAX_NAME_CHARACTERS = 100
 
@@ -20,18 +25,17 @@ app = typer.Typer()
 DatasetPath = Annotated[Path, Argument(help="A folder from `segb prepare` or `segb simulate`.")]
 DatasetOut = Annotated[Path, Option(help="The dataset folder to write.")]
 Seed = Annotated[int, Option(min=0)]
+Logs = Annotated[list[Path], Argument(help="Files, folders or patterns of CSV, TSV, JSON Lines or Parquet.")]
+Changes = Annotated[list[str] | None, Option("--set", help="Change a setting: grpo.group=8.")]
 
 
 @app.command()
-def prepare(
-    logs: Annotated[list[Path], Argument(help="Log files or folders, plain or gzipped.")],
-    out: DatasetOut,
-    steps: Annotated[int | None, Option(min=1, help="Steps in a period, where the log does not say.")] = None,
-) -> None:
+@with_layout_flags
+def prepare(logs: Logs, out: DatasetOut, *, layout: Layout) -> None:
     """Turn logs into a dataset."""
     from segb_training.data.prepare import prepare
 
-    print(prepare(logs, out, steps))
+    print(prepare(logs, out, layout))
 
 
 @app.command()
@@ -59,13 +63,13 @@ def train(
     init: Annotated[Path | None, Option(help="Fine-tune this bundle, or `starter`.")] = None,
     logs_only: Annotated[bool, Option("--logs-only", help="The paper's method alone.")] = False,
     seed: Seed = 0,
-    changes: Annotated[list[str] | None, Option("--set", help="Change a setting: grpo.group=8.")] = None,
+    changes: Changes = None,
     name: Annotated[str | None, Option(help="Begins the model's version.")] = None,
     keep_stages: Annotated[bool, Option("--keep-stages", help="Also write each stage's model.")] = False,
 ) -> None:
     """Train a model bundle on a dataset."""
     from segb.runtime.bundle import bundle_folder, read_bundle
-    from segb_training.data.load import load_dataset
+    from segb_training.data.stored import StoredDataset
     from segb_training.evaluation.text import validation_text
     from segb_training.settings import PRESETS, fine_tuning
     from segb_training.train import Job, train
@@ -78,9 +82,40 @@ def train(
     base = fine_tuning(bundle.manifest.settings) if bundle else PRESETS[preset or "small"]
     settings = base.changed([f"seed={seed}", *(changes or [])])
     job = Job(settings, name or preset or ("tuned" if init else "small"), logs_only, bundle, keep_stages)
-    manifest = train(load_dataset(dataset), job, out)
-    print(validation_text(manifest.validation))
-    print(f"Wrote {manifest.model_version} to {out}.")
+    if manifest := train(StoredDataset.open(dataset), job, out):
+        print(validation_text(manifest.validation))
+        print(f"Wrote {manifest.model_version} to {out}.")
+
+
+@app.command()
+@with_layout_flags
+def retrain(
+    logs: Logs,
+    url: Url = LOCAL,
+    work_dir: Annotated[Path, Option(help="Holds the dataset and the candidate.")] = Path("runs/retrain"),
+    every_hours: Annotated[
+        float | None, Option(min=0.001, max=10_000, help="Keep running, this often.")
+    ] = None,
+    changes: Changes = None,
+    *,
+    layout: Layout,
+) -> None:
+    """Fine-tune the serving model on logs, and publish it if it is no worse."""
+    from segb.rollout.operator import Operator
+    from segb_training.retrain import Retraining
+    from segb_training.settings import Settings
+
+    Settings().changed(changes or [])  # a mistyped setting stops a schedule now
+    with closing(Operator(url, read_secret("SEGB_API_KEY"))) as operator:
+        retraining = Retraining(logs, layout, work_dir, changes or [], operator)
+        while every_hours:
+            due = time.monotonic() + 3600 * every_hours
+            try:
+                print(retraining.run(), flush=True)
+            except SegbError as error:  # the logs or the server may be there next time
+                print(f"Error: {error}", file=sys.stderr, flush=True)
+            time.sleep(max(due - time.monotonic(), 0))
+        print(retraining.run())
 
 
 # An option takes one value, so the further scales of `--budget-scale 0.5 1 1.5` arrive as arguments.
@@ -96,6 +131,7 @@ def evaluate(
     ] = False,
     target_return: Annotated[float | None, Option(min=0, help="For studies: replaces the bundle's.")] = None,
     scenario: Annotated[Scenario, Option(help="A fault of production to replay.")] = Scenario.NORMAL,
+    most: Annotated[int, Option(min=1, help="Of more campaign periods, replay a sample.")] = 8192,
     by_campaign: Annotated[bool, Option("--by-campaign", help="Also print each campaign's share.")] = False,
     report: Annotated[Path | None, Option(dir_okay=False, help="Also write this HTML page.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
@@ -103,7 +139,7 @@ def evaluate(
     """Replay a dataset against a model, beside the controller, a constant multiplier and the oracle."""
     from segb.runtime.bundle import STARTER, read_bundle
     from segb.runtime.onnx_model import OnnxModel
-    from segb_training.data.load import load_dataset
+    from segb_training.data.stored import StoredDataset
     from segb_training.evaluation.bidders import constant_bidder, controller_bidder, model_bidder
     from segb_training.evaluation.evaluate import run_trials, summarise
     from segb_training.evaluation.remote import RemoteBidder
@@ -117,7 +153,14 @@ def evaluate(
     scales = [*(budget_scale or [1.0]), *(more_scales or [])]
     if not all(0 < scale < math.inf for scale in scales):
         raise SegbError("--budget-scale must be a number above 0.")
-    periods = load_dataset(dataset)
+    stored = StoredDataset.open(dataset)
+    stored = stored.split()[1] if validation else stored
+    periods = stored.sample(most).load()
+    if len(periods) < len(stored):
+        print(
+            f"Replaying {len(periods):,} of {len(stored):,} campaign periods. --most changes that.",
+            file=sys.stderr,
+        )
     with ExitStack() as stack:
         bidder: Bidder
         if url:
@@ -127,7 +170,7 @@ def evaluate(
             local.target_return = local.target_return if target_return is None else target_return
             bidder = model_bidder(local)
         bidders = {"model": bidder, "controller": controller_bidder, "constant": constant_bidder}
-        trials = run_trials(periods.split()[1] if validation else periods, bidders, scales, scenario)
+        trials = run_trials(periods, bidders, scales, scenario)
     summary = {"model_version": remote.version if url else local.version, "scenario": scenario} | summarise(
         trials
     )

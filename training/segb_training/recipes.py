@@ -1,8 +1,7 @@
 """The two ways to a model: the paper's from logs alone, and hindsight where there are landscapes."""
 
 from dataclasses import dataclass, field, replace
-
-import numpy as np
+from functools import partial
 
 from segb_training.data.dataset import Dataset
 from segb_training.evaluation.bidders import controller_bidder, model_bidder
@@ -18,6 +17,7 @@ from segb_training.stages.planning import new_planner, train_planner, with_plans
 from segb_training.stages.replay_grpo import evolve_by_replay
 from segb_training.stages.rollouts import labelled_rollouts
 from segb_training.stages.trainer import Trainer
+from segb_training.stream import Stream
 
 
 @dataclass
@@ -25,6 +25,7 @@ class Judge:
     """Keeps a stage's model only if it replays no worse than the one before. Without landscapes, logged
     or estimated, there is nothing to judge by, and the later model stands."""
 
+    trainer: Trainer
     held_out: Dataset
     shares: dict[str, float] = field(default_factory=dict)  # of the oracle, by stage
     models: dict[str, TorchModel] = field(default_factory=dict)
@@ -33,7 +34,10 @@ class Judge:
     def choose(self, stage: str, model: TorchModel, before: TorchModel | None = None) -> TorchModel:
         self.models[stage] = model
         if self.held_out.has_landscapes:
-            self.shares[stage] = mean_share_of_oracle(self.held_out, model_bidder(model))
+            self.shares[stage] = self.trainer.team.leaders(
+                mean_share_of_oracle(self.held_out, model_bidder(model))
+            )
+            self.trainer.plot("validation/share_of_oracle", self.shares[stage], len(self.shares))
             worse = before is not None and self.shares[stage] < self.shares[self.kept]
             print(f"{stage}: {self.shares[stage]:.4f} of oracle{', so it is dropped' * worse}", flush=True)
             if before and worse:
@@ -43,47 +47,51 @@ class Judge:
 
 
 def learn_from_logs(
-    trainer: Trainer, settings: Settings, training: Dataset, judge: Judge, start: TorchModel | None
+    trainer: Trainer, settings: Settings, logs: Stream[Dataset], judge: Judge, start: TorchModel | None
 ) -> TorchModel:
     """Algorithm 1. A model to `start` from stands in for the supervised stages, which would pull it
     back to the logged bidders."""
-    varied = logged_episodes(training, settings.episodes, settings.seed, relabel=True)
+    varied = logs.map(lambda part: logged_episodes(part, settings.episodes, trainer.own_seed, relabel=True))
     if start is None:
         # A logged bid is worth imitating only under the budget and target that it was made for.
-        logged = logged_episodes(training, settings.episodes // 4, settings.seed)
+        logged = logs.map(lambda part: logged_episodes(part, settings.episodes // 4, trainer.own_seed))
         valid = logged_episodes(judge.held_out)
-        planner = new_planner(trainer, settings.planner, varied)
+        planner = new_planner(trainer, settings.planner, varied[0])
         planner = train_planner(trainer, "planner", settings.planner, planner, logged, valid)
-        logged, valid = with_plans(trainer, planner, logged), with_plans(trainer, planner, valid)
+        logged, valid = logged.map(partial(with_plans, trainer, planner)), with_plans(trainer, planner, valid)
+        target_return = trainer.team.leaders(choose_target_return(logged[0], settings.policy.target_quantile))
         policy = train_policy(trainer, settings.policy, logged, valid)
-        target_return = choose_target_return(logged, settings.policy.target_quantile)
         start = judge.choose("policy", TorchModel(planner, policy, target_return))
 
     action_values = train_critics(trainer, settings.critic, varied)
-    varied = with_plans(trainer, start.planner, varied)
+    varied = varied.map(partial(with_plans, trainer, start.planner))
     policy = evolve_policy(trainer, settings.grpo, start.policy, action_values, varied, start.target_return)
     return judge.choose("grpo", replace(start, policy=policy), start)
 
 
 def learn_in_hindsight(
-    trainer: Trainer, settings: Settings, training: Dataset, judge: Judge, start: TorchModel | None
+    trainer: Trainer, settings: Settings, training: Stream[Dataset], judge: Judge, start: TorchModel | None
 ) -> TorchModel:
     """Rounds of play, labelling and imitation, then GRPO."""
     hindsight, model, rounds = settings.hindsight, start, list[Episodes]()
     for number in range(1, hindsight.rounds + 1):
         stage = f"hindsight-{number}"
         bidder = model_bidder(model) if model else controller_bidder
-        rng = np.random.default_rng([settings.seed, number])
-        rounds.append(labelled_rollouts(training, bidder, hindsight.episodes, rng))
+        count = trainer.team.share_of(hindsight.episodes)
+        rounds.append(labelled_rollouts(training[number - 1], bidder, count, trainer.random(number)))
         if model:
             planner, policy, target_return = model.planner, model.policy, model.target_return
         else:
             planner = new_planner(trainer, settings.planner, rounds[0])
             policy = new_policy(trainer, settings.policy, rounds[0])
-            target_return = choose_target_return(rounds[0], settings.policy.target_quantile)
+            target_return = trainer.team.leaders(
+                choose_target_return(rounds[0], settings.policy.target_quantile)
+            )
         # The planner forecasts the latest play, since that is the nearest to what will be served.
-        planner = train_planner(trainer, f"{stage}-planner", hindsight.planner, planner, rounds[-1])
-        episodes = with_plans(trainer, planner, Episodes.join(rounds))
+        planner = train_planner(
+            trainer, f"{stage}-planner", hindsight.planner, planner, Stream.of(rounds[-1])
+        )
+        episodes = Stream.of(with_plans(trainer, planner, Episodes.join(rounds)))
         policy = imitate_hindsight(trainer, stage, hindsight.policy, policy, episodes, target_return)
         model = judge.choose(stage, TorchModel(planner, policy, target_return), model)
 

@@ -1,32 +1,39 @@
 """From a dataset to a model bundle."""
 
 import shutil
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch.utils.tensorboard import SummaryWriter
 
 from segb.bidding.features import FEATURES
 from segb.errors import SegbError
 from segb.runtime.bundle import Bundle, Manifest, checksum
 from segb_training.data.dataset import Dataset
+from segb_training.data.stored import StoredDataset
 from segb_training.evaluation.bidders import model_bidder
 from segb_training.export import build_bundle, restore_model, write_bundle
 from segb_training.market.engine import Engine
+from segb_training.market.knowledge import knowledge_of, without_guesswork
 from segb_training.market.replay import replay
-from segb_training.market.response import fit_response
 from segb_training.models.torch_model import TorchModel
 from segb_training.recipes import Judge, learn_from_logs, learn_in_hindsight
 from segb_training.settings import Settings
 from segb_training.stages.episodes import Episodes, logged_episodes, observe_periods
 from segb_training.stages.planning import planner_errors, with_plans
 from segb_training.stages.rollouts import labelled_rollouts
+from segb_training.stages.team import join_team
 from segb_training.stages.trainer import Trainer
+from segb_training.stream import Stream
 
-CHECKPOINTS = ".checkpoints"
+CHECKPOINTS, BOARD = ".checkpoints", "tensorboard"
 PARITY_WINDOWS = 64
 RANGE_EPISODES = 2048
+MOST_VALIDATION_PERIODS = 2048
 
 
 @dataclass(frozen=True)
@@ -38,41 +45,65 @@ class Job:
     keep_stages: bool = False
 
 
-def train(dataset: Dataset, job: Job, out: Path) -> Manifest:
-    """Train and export. The same call after a kill resumes from the checkpoints kept in `out`."""
-    settings, fingerprint = job.settings, dataset.fingerprint()
-    init_version = job.init and job.init.manifest.model_version
-    run = checksum(repr((fingerprint, settings, job.logs_only, init_version)).encode())[:16]
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    trainer = Trainer(out / CHECKPOINTS / run, settings.seed, device)
-    start = restore_model(job.init, settings, device) if job.init else None
-    logs, held_out_logs = dataset.split()
-    try:
-        trainer.checkpoints.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise SegbError(f"Cannot write to {out}: {error.strerror}.") from error
+def train(stored: StoredDataset, job: Job, out: Path) -> Manifest | None:
+    """Train and export. The same call after a kill resumes from the checkpoints kept in `out`.
 
-    training, held_out, landscapes = logs, held_out_logs, "logged" if dataset.has_landscapes else "none"
-    if landscapes == "none" and not job.logs_only and (response := fit_response(logs, held_out_logs)):
-        training, held_out = logs.map(response.with_landscapes), held_out.map(response.with_landscapes)
-        landscapes = "estimated"
-    in_hindsight = training.has_landscapes and not job.logs_only
-    print(f"Landscapes: {landscapes}. Hindsight training: {'yes' if in_hindsight else 'no'}.", flush=True)
+    Under `torchrun`, only the first process exports, and the others return None.
+    """
+    with join_team() as team:
+        stored = without_guesswork(stored)
+        fingerprint = stored.fingerprint()
+        init_version = job.init and job.init.manifest.model_version
+        run = checksum(repr((fingerprint, job.settings, job.logs_only, init_version, team.size)).encode())[
+            :16
+        ]
+        try:
+            (out / CHECKPOINTS / run).mkdir(parents=True, exist_ok=True)
+            board = SummaryWriter(out / BOARD / run) if team.leads else None
+        except OSError as error:
+            raise SegbError(f"Cannot write to {out}: {error.strerror}.") from error
+        with board or nullcontext():
+            trainer = Trainer(out / CHECKPOINTS / run, job.settings.seed, team, board)
+            judge, export = _learn(trainer, stored, job, fingerprint)
+    if not team.leads:
+        return None
+    manifest = export(judge.kept, out)
+    if job.keep_stages:
+        for stage in judge.models:
+            export(stage, out / "stages" / stage)
+    shutil.rmtree(out / CHECKPOINTS)
+    return manifest
 
-    judge = Judge(held_out)
+
+def _learn(
+    trainer: Trainer, stored: StoredDataset, job: Job, fingerprint: str
+) -> tuple[Judge, Callable[[str, Path], Manifest]]:
+    """The judge, who holds each stage's model, and a way to export one."""
+    settings, team = job.settings, trainer.team
+    start = restore_model(job.init, settings, team.device) if job.init else None
+    for_training, for_validation = stored.split()
+    parts = for_training.stream(settings.seed)
+    logs = Stream(team.share_of(parts.parts), lambda index: parts[index * team.size + team.rank])
+    held_out_logs = for_validation.sample(MOST_VALIDATION_PERIODS).load()
+    knowledge = knowledge_of(parts[0], held_out_logs, may_estimate=not job.logs_only)
+    training, held_out = logs.map(knowledge.add_to), knowledge.add_to(held_out_logs)
+    in_hindsight = held_out.has_landscapes and not job.logs_only
+    print(f"Landscapes: {knowledge.landscapes}. Hindsight training: {'yes' if in_hindsight else 'no'}.")
+    if parts.parts > 1:
+        print(f"Streaming {len(for_training):,} campaign periods in {parts.parts} parts.")
+
+    judge = Judge(trainer, held_out)
     model = judge.choose("init", start) if start else None
-    from_logs = not in_hindsight or (landscapes == "estimated" and not start)
-    if from_logs:
+    if not in_hindsight or (knowledge.landscapes == "estimated" and not start):
         model = learn_from_logs(trainer, settings, logs, judge, model)
     if in_hindsight:
         model = learn_in_hindsight(trainer, settings, training, judge, model)
-
-    if in_hindsight:
-        assert model
         count = min(RANGE_EPISODES, settings.hindsight.episodes)
-        seen = labelled_rollouts(training, model_bidder(model), count, np.random.default_rng(settings.seed))
+        seen = labelled_rollouts(
+            training[0], model_bidder(model), count, np.random.default_rng(settings.seed)
+        )
     else:
-        seen = logged_episodes(logs, min(RANGE_EPISODES, settings.episodes), settings.seed, relabel=True)
+        seen = logged_episodes(logs[0], min(RANGE_EPISODES, settings.episodes), settings.seed, relabel=True)
     ranges = feature_ranges(seen, job.init)
 
     def export(stage: str, folder: Path) -> Manifest:
@@ -82,9 +113,10 @@ def train(dataset: Dataset, job: Job, out: Path) -> Manifest:
         valid = _played(held_out, model) if own_play else logged_episodes(held_out_logs)
         figures = {
             "stage": stage,
-            "init": init_version,
+            "init": job.init and job.init.manifest.model_version,
             "periods": held_out.period_ids,
-            "landscapes": landscapes,
+            "landscapes": knowledge.landscapes,
+            "wins_only": bool(stored.keys["wins_only"].any()),
             "share_of_oracle": judge.shares.get(stage),
             "share_of_oracle_by_stage": judge.shares,
             "planner_error": planner_errors(with_plans(trainer, model.planner, valid)),
@@ -94,12 +126,7 @@ def train(dataset: Dataset, job: Job, out: Path) -> Manifest:
         write_bundle(bundle, folder)
         return bundle.manifest
 
-    manifest = export(judge.kept, out)
-    if job.keep_stages:
-        for stage in judge.models:
-            export(stage, out / "stages" / stage)
-    shutil.rmtree(out / CHECKPOINTS)
-    return manifest
+    return judge, export
 
 
 def feature_ranges(seen: Episodes, init: Bundle | None) -> dict[str, tuple[float, float]]:

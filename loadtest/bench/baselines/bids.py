@@ -35,7 +35,7 @@ class Bids:
         decisions = split(decide(records, self._model, seeds), self._version)
         updated = [encode(histories[row].with_answer(questions[row], decisions[row])) for row in rows]
         conflicts = await self._store.swap([Change(keys[row], stored[row], updated[row]) for row in rows])
-        return [response_of(decisions[row], requests[row].pvalues, conflicts[row] is None) for row in rows]
+        return [BidResponse.of(decisions[row], conflicts[row] is None, requests[row].pvalues) for row in rows]
 
 
 def split(decisions: Decisions, version: str) -> list[Decision]:
@@ -48,19 +48,3 @@ def split(decisions: Decisions, version: str) -> list[Decision]:
         )
         for row in range(len(decisions.multiplier))
     ]
-
-
-def response_of(decision: Decision, pvalues: list[float] | None, recorded: bool) -> BidResponse:
-    source, reason, version = decision.origin
-    return BidResponse.model_validate(
-        {
-            "multiplier": decision.multiplier,
-            "spend_cap": decision.spend_cap,
-            "source": source,
-            "reason": reason or None,
-            "model_version": version,
-            "plan": {"remaining_budget": decision.planned_budget} if source == "model" else None,
-            "bids": None if pvalues is None else [decision.multiplier * pvalue for pvalue in pvalues],
-            "recorded": recorded,
-        }
-    )

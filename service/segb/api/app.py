@@ -15,6 +15,8 @@ from segb.api.refusals import add_refusals
 from segb.api.rollout_routes import rollout_routes
 from segb.api.status_routes import status_routes
 from segb.history.store import Store, StoreError, history_key
+from segb.recording.recorder import Recorder
+from segb.recording.segments import Segments
 from segb.rollout.follower import Follower
 from segb.rollout.shelf import Shelf
 from segb.rollout.state import Shelved
@@ -43,7 +45,9 @@ def create_app(settings: Settings, model: ServedModel, store: Store) -> FastAPI:
         return queued(settings.warm(shelf.read(shelved)))
 
     follower = Follower(queued(model), settings.model != STARTER, store, load, metrics)
-    bids = Bids(settings, Bidder(histories, follower, metrics), metrics)
+    segments = Segments(settings.record_folder, settings.record_megabytes * 10**6)
+    recorder = Recorder(segments, metrics) if settings.record_megabytes else None
+    bids = Bids(settings, Bidder(histories, follower, metrics, recorder), metrics)
 
     async def measure_process() -> None:
         while True:
@@ -60,6 +64,8 @@ def create_app(settings: Settings, model: ServedModel, store: Store) -> FastAPI:
         chores.cancel()
         with suppress(asyncio.CancelledError):
             await chores
+        if recorder:
+            recorder.close()
         await store.close()
 
     app = FastAPI(title="segb", version=version("segb"), lifespan=lifespan, redoc_url=None)

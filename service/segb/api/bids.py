@@ -81,4 +81,4 @@ class Bids:
     def _response(self, answer: Answer, request: BidRequest) -> BidResponse:
         source, reason, model_version, arm = answer.decision.origin
         self._metrics.answers.labels(source, reason, model_version, arm.name if arm else "").inc()
-        return BidResponse.of(answer, request.pvalues)
+        return BidResponse.of(answer.decision, answer.recorded, request.pvalues)

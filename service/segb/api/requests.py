@@ -63,16 +63,18 @@ class BidRequest(_Closed):
 
     campaign_id: Id
     period_id: Id
-    steps: int = Field(48, strict=True, ge=1, le=MAX_STEPS, description="The period's length.")
+    steps: int = Field(default=48, strict=True, ge=1, le=MAX_STEPS, description="The period's length.")
     step: int = Field(strict=True, ge=0, description="Counts from 0. Equal to `steps`, it closes the period.")
     budget: Amount
     target_cpa: Amount
-    totals: Totals | None = Field(None, validate_default=True, description="Required after step 0.")
+    totals: Totals | None = Field(default=None, validate_default=True, description="Required after step 0.")
     forecast: Forecast | None = None
     pvalues: Annotated[list[Amount], Field(max_length=MAX_PVALUES, fail_fast=True)] | None = None
-    max_multiplier: Amount | None = Field(None, description="0 pauses the campaign.")
+    max_multiplier: Amount | None = Field(default=None, description="0 pauses the campaign.")
     min_multiplier: Amount | None = None
-    revision: int = Field(0, strict=True, ge=0, lt=2**63, description="Raised when the settings change.")
+    revision: int = Field(
+        default=0, strict=True, ge=0, lt=2**63, description="Raised when the settings change."
+    )
 
     # Each validator sees the fields declared above its own, if they were valid.
 

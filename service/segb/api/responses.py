@@ -8,7 +8,6 @@ from pydantic import BaseModel
 
 from segb.api.requests import COLUMNS, Forecast, Totals
 from segb.history.entries import ArmName, Decision, History
-from segb.serving.bidder import Answer
 
 
 class Plan(BaseModel):
@@ -32,10 +31,9 @@ class BidResponse(_Decided):
     recorded: bool
 
     @classmethod
-    def of(cls, answer: Answer, pvalues: list[float] | None) -> "BidResponse":
-        multiplier = answer.decision.multiplier
-        bids = None if pvalues is None else [multiplier * pvalue for pvalue in pvalues]
-        return cls(**_decided(answer.decision), bids=bids, recorded=answer.recorded)
+    def of(cls, decision: Decision, recorded: bool, pvalues: list[float] | None) -> "BidResponse":
+        bids = None if pvalues is None else [decision.multiplier * pvalue for pvalue in pvalues]
+        return cls(**_decided(decision), bids=bids, recorded=recorded)
 
 
 class Problem(BaseModel):

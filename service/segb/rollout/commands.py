@@ -18,7 +18,9 @@ class ConflictError(SegbError):
 class Deploy(Frozen):
     action: Literal["deploy"] = "deploy"
     model: Shelved
-    replacing: str | None = Field(None, description="Refuse unless this version is the one that serves.")
+    replacing: str | None = Field(
+        default=None, description="Refuse unless this version is the one that serves."
+    )
 
     def apply(self, rollout: Rollout) -> Rollout:
         _refuse_during_a_split(rollout)
@@ -51,7 +53,9 @@ class StartSplit(Frozen):
     candidate: Shelved | Control
     control: Control = "serving"
     share: Share
-    name: str | None = Field(None, min_length=1, max_length=100, description="It also seeds the hash.")
+    name: str | None = Field(
+        default=None, min_length=1, max_length=100, description="It also seeds the hash."
+    )
 
     def apply(self, rollout: Rollout) -> Rollout:
         _refuse_during_a_split(rollout)

@@ -8,6 +8,7 @@ from segb.bidding.decide import noise_seed, stop_reason
 from segb.history.codec import encode
 from segb.history.entries import Arm, Decision, History, Question
 from segb.history.store import Change, StoreError, WriteRefusedError, history_key
+from segb.recording.recorder import Recorder
 from segb.rollout.follower import Follower
 from segb.serving.histories import Histories
 from segb.serving.metrics import Metrics
@@ -48,8 +49,11 @@ class Stale:
 
 
 class Bidder:
-    def __init__(self, histories: Histories, follower: Follower, metrics: Metrics) -> None:
+    def __init__(
+        self, histories: Histories, follower: Follower, metrics: Metrics, recorder: Recorder | None
+    ) -> None:
         self._histories, self._follower, self._metrics = histories, follower, metrics
+        self._recorder = recorder
         self._shadowing = Shadowing(metrics)
         self._deciding_seconds = metrics.stage_seconds.labels("decide")
 
@@ -111,6 +115,8 @@ class Bidder:
         """Every new decision passes here once, on its way out."""
         decision = answer.decision
         watch_decision(self._metrics, question, history, decision)
+        if self._recorder:
+            self._recorder.add(question, decision, answer.recorded)
         shadow = self._follower.lineup.shadow
         if shadow and answer.recorded and decision.origin.reason in SHADOWED and decision.multiplier:
             self._shadowing.start(shadow, history.records_for(question), _seed(question), decision.multiplier)

@@ -45,6 +45,7 @@ class Metrics:
         self.history_faults = counter("history_faults", "Store failures and unreadable histories.", "kind")
         for kind in HISTORY_FAULTS:
             self.history_faults.labels(kind)  # an alert sees no rise in a series that begins at 1
+        self.decision_records = counter("decision_records", "Lines for the decision record.", "fate")
 
         self.multiplier = histogram(
             "multiplier_to_target", "Multiplier over target CPA.", MULTIPLES, "source", "model_version"

@@ -2,7 +2,7 @@
 
 import duckdb
 
-from segb_training.data.columns import AUCTIONNET_STEPS
+from segb_training.data.reading.columns import AUCTIONNET_STEPS
 
 _PERIOD = "PARTITION BY campaign_id, period_id ORDER BY step"
 _PAST = f"OVER ({_PERIOD} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"

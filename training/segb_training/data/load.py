@@ -1,64 +1,56 @@
-"""From a dataset folder to arrays, and back. The tables may come from a warehouse, so they are checked."""
+"""From a dataset's tables to arrays, and back."""
 
-import glob
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
-from segb.bidding.records import TOTALS, Field
+from segb.bidding.records import TOTALS, Field, Floats
 from segb.errors import SegbError
+from segb_training.data import checks
+from segb_training.data.checks import CURVE, OUTCOMES
+from segb_training.data.database import Connection, scratch_database
 from segb_training.data.dataset import Dataset
-from segb_training.data.tables import LANDSCAPES_FILE, STEP_COLUMNS, STEPS_FILE, check_format, write_dataset
-from segb_training.market.periods import Landscapes, Periods, blank_table
+from segb_training.data.tables import (
+    FORECASTS,
+    LANDSCAPES_FILE,
+    SENT_TOTALS,
+    STEP_COLUMNS,
+    STEP_TOTALS,
+    write_dataset,
+)
+from segb_training.market.periods import Indices, Landscapes, Periods, blank_table
 
-LARGEST = 1e18
-MOST_STEPS = 10_000
-QUIET_END = 1 / 8  # of a period. A longer run of missing last rows is a log cut short, not a lack of traffic
-REQUIRED = ("step", "budget", "target_cpa", "opportunities", "pvalue_sum")
-OUTCOMES = ("wins", "cost", "expected_conversions")
-OPTIONAL = ("steps", "multiplier", *OUTCOMES, "conversions", "bid_sum", "price_sum")
+PERIODS_A_FETCH = 256
+# The column that holds each field of a request, as the engine sent it.
+SENT = {f"sent_{name}": Field[name.upper()] for name in SENT_TOTALS} | {
+    name: Field[name.upper()] for name in FORECASTS
+}
 
 Columns = dict[str, NDArray[Any]]
+Curves = tuple[Floats, NDArray[np.float32]]  # a period's log grid, and its outcomes [steps, points, OUTCOMES]
 
 
-def load_dataset(folder: Path) -> Dataset:
-    if not (folder / STEPS_FILE).exists():
-        raise SegbError(f"{folder} is not a dataset: it has no {STEPS_FILE}. `segb prepare` makes one.")
-    with duckdb.connect() as connection:
-        _open(connection, "steps", folder / STEPS_FILE, REQUIRED, OPTIONAL)
-        _refuse(connection, "steps", "target_cpa = 0", "column target_cpa is 0")
-        _refuse(connection, "steps", f"steps > {MOST_STEPS}", f"column steps is over {MOST_STEPS}")
-        past_end = f"step != floor(step) OR step >= coalesce(steps, {MOST_STEPS})"
-        _refuse(connection, "steps", past_end, "column step is not a step of the period")
-        unknown_outcome = "multiplier IS NOT NULL AND cost + expected_conversions IS NULL"
-        _refuse(connection, "steps", unknown_outcome, "a multiplier has no cost or expected_conversions")
-        _refuse_repeats(connection, "steps", "step")
-        connection.execute(
-            """CREATE TABLE periods AS SELECT campaign_id, period_id,
-                row_number() OVER (ORDER BY period_id, campaign_id) - 1 AS period,
-                greatest(coalesce(max(steps), (SELECT max(step) + 1 FROM steps)), max(step) + 1)::INT
-                    AS length
-            FROM steps GROUP BY campaign_id, period_id"""
-        )
-        keys = connection.execute("FROM periods ORDER BY period").fetchnumpy()
-        steps = _fetch(connection, "steps", (*REQUIRED, *OPTIONAL))
-        curves = None
-        if (folder / LANDSCAPES_FILE).exists():
-            _open(connection, "curves", folder / LANDSCAPES_FILE, ("step", "multiplier", *OUTCOMES), ())
-            _refuse_repeats(connection, "curves", "step, multiplier")
-            _refuse(
-                connection,
-                "steps ANTI JOIN curves USING (campaign_id, period_id, step)",
-                "wins > 0",
-                f"the step has wins, and {LANDSCAPES_FILE} has nothing for it",
-            )
-            curves = _fetch(connection, "curves", ("step", "multiplier", *OUTCOMES), "multiplier > 0")
-    lengths = np.unique(keys["length"])
-    return Dataset(tuple(_group(keys, steps, curves, int(length)) for length in lengths))
+def load_periods(folder: Path, keys: Columns, with_landscapes: bool) -> Dataset:
+    count = len(keys["length"])
+    with scratch_database() as (connection, _):
+        connection.register("keys", {**keys, "period": np.arange(count)})
+        connection.execute("""CREATE TABLE periods AS
+            SELECT campaign_id::VARCHAR AS campaign_id, period_id::VARCHAR AS period_id, period, length FROM keys""")
+        present = checks.open_steps(connection, folder)
+        _stage(connection, "step_rows", "steps")
+        checks.refuse_repeats(connection, "step_rows", "step")
+        steps = list(_by_period(connection, "step_rows", present, count))
+        if not all(len(rows["step"]) for rows in steps):
+            raise SegbError(f"{folder} has changed since it was opened.")
+        curves = _load_curves(connection, folder, keys) if with_landscapes else None
+    kinds = keys["length"] * 2 + keys["wins_only"]
+    return Dataset(
+        tuple(_group(keys, np.flatnonzero(kinds == kind), steps, curves) for kind in np.unique(kinds))
+    )
 
 
 def save_dataset(periods: Periods, out: Path) -> None:
@@ -74,98 +66,93 @@ def save_dataset(periods: Periods, out: Path) -> None:
     write_dataset(out, flat(outcomes.shape[:2], steps), flat(outcomes.shape[:3], curves))
 
 
-def _open(
-    connection: duckdb.DuckDBPyConnection,
-    table: str,
-    path: Path,
-    required: Sequence[str],
-    optional: Sequence[str],
-) -> None:
-    files = glob.escape(str(path)) + ("/**/*.parquet" if path.is_dir() else "")
-    try:
-        check_format(connection, files)
-        source = "read_parquet($files, union_by_name = true)"
-        described = connection.execute(f"DESCRIBE FROM {source}", {"files": files}).fetchall()
-        present = {name.lower() for name, *_ in described}
-        if missing := [name for name in ("campaign_id", "period_id", *required) if name not in present]:
-            raise SegbError(f"{path} has no column {', '.join(missing)}.")
-        # A value that is no number becomes NaN, which the range check below reports with its row.
-        numbers = ", ".join(
-            f"if({name} IS NULL, NULL, coalesce(try_cast({name} AS DOUBLE), 'NaN'::DOUBLE)) AS {name}"
-            if name in present
-            else f"NULL::DOUBLE AS {name}"
-            for name in (*required, *optional)
-        )
-        ids = "campaign_id::VARCHAR AS campaign_id, period_id::VARCHAR AS period_id"
-        columns = f"filename, file_row_number + 1 AS file_row, {ids}, {numbers}"
-        connection.execute(f"CREATE TABLE {table} AS SELECT {columns} FROM {source}", {"files": files})
-    except duckdb.Error as error:
-        raise SegbError(f"Cannot read {path}: {str(error).splitlines()[0]}") from error
-    if not connection.execute(f"FROM {table} LIMIT 1").fetchone():
-        raise SegbError(f"{path} has no rows.")
-    for name in ("campaign_id", "period_id", *required):
-        _refuse(connection, table, f"{name} IS NULL", f"column {name} is empty")
-    for name in (*required, *optional):
-        outside = f"{name} NOT BETWEEN 0 AND {LARGEST}"
-        _refuse(connection, table, outside, f"column {name} is not a number from 0 to {LARGEST:g}")
+def _stage(connection: Connection, table: str, view: str) -> None:
+    connection.execute(f"CREATE TABLE {table} AS FROM {view} JOIN periods USING (campaign_id, period_id)")
 
 
-def _refuse(connection: duckdb.DuckDBPyConnection, table: str, condition: str, fault: str) -> None:
-    query = f"SELECT filename, file_row FROM {table} WHERE {condition} ORDER BY ALL LIMIT 1"
-    if found := connection.execute(query).fetchone():
-        raise SegbError(f"{found[0]}, row {found[1]}: {fault}.")
-
-
-def _refuse_repeats(connection: duckdb.DuckDBPyConnection, table: str, key: str) -> None:
-    repeats = f"""(SELECT max(filename) AS filename, arg_max(file_row, (filename, file_row)) AS file_row
-        FROM {table} GROUP BY campaign_id, period_id, {key} HAVING count(*) > 1)"""
-    _refuse(connection, repeats, "true", f"an earlier row has the same campaign_id, period_id, {key}")
-
-
-def _fetch(
-    connection: duckdb.DuckDBPyConnection, table: str, names: Sequence[str], condition: str = "true"
-) -> Columns:
+def _by_period(connection: Connection, table: str, names: Sequence[str], count: int) -> Iterator[Columns]:
     numbers = ", ".join(f"coalesce({name}, 'NaN'::DOUBLE) AS {name}" for name in names)
-    query = f"""SELECT period, {numbers} FROM {table} JOIN periods USING (campaign_id, period_id)
-        WHERE step < length AND {condition} ORDER BY period, step, multiplier"""
-    return dict(connection.execute(query).fetchnumpy())
+    for first in range(0, count, PERIODS_A_FETCH):
+        periods = np.arange(first, min(first + PERIODS_A_FETCH, count) + 1)
+        columns = connection.execute(f"""
+            SELECT period, {numbers} FROM {table}
+            WHERE period >= {periods[0]} AND period < {periods[-1]} AND step < length
+            ORDER BY period, step, multiplier
+        """).fetchnumpy()
+        for start, stop in pairwise(np.searchsorted(columns["period"], periods)):
+            yield {name: columns[name][start:stop] for name in names}
 
 
-def _rows_of(columns: Columns, period: np.intp) -> Columns:
-    start, stop = np.searchsorted(columns["period"], [period, period + 1])
-    return {name: values[start:stop] for name, values in columns.items()}
+def _load_curves(connection: Connection, folder: Path, keys: Columns) -> list[Curves]:
+    """Landscapes are a hundred times the steps, so they are checked a part at a time."""
+    checks.open_landscapes(connection, folder)
+    _stage(connection, "curves", "landscapes")
+    checks.check_curves(connection, "curves")
+    checks.refuse(
+        connection,
+        "step_rows ANTI JOIN (SELECT DISTINCT period, step FROM curves) USING (period, step)",
+        {"wins > 0": f"the step has wins, and {LANDSCAPES_FILE} has nothing for it"},
+    )
+    curves = []
+    for rows, length in zip(
+        _by_period(connection, "curves", CURVE, len(keys["length"])), keys["length"], strict=True
+    ):
+        if ((np.diff(rows["step"]) == 0) & (np.diff(rows["multiplier"]) == 0)).any():
+            checks.refuse_repeats(connection, "curves", "step, multiplier")
+        curves.append(_on_one_grid({name: rows[name][rows["multiplier"] > 0] for name in rows}, length))
+    return curves
 
 
-def _group(keys: Columns, steps: Columns, curves: Columns | None, length: int) -> Periods:
-    members = np.flatnonzero(keys["length"] == length)
+def _on_one_grid(rows: Columns, length: int) -> Curves:
+    """The union of the steps' own grids, so that nothing is lost."""
+    known = np.log(rows["multiplier"])
+    log_grid = np.unique(known) if len(known) else np.zeros(1)
+    values = np.column_stack([rows[name] for name in OUTCOMES])
+    if len(known) == length * len(log_grid):
+        return log_grid, values.reshape(length, len(log_grid), -1).astype(np.float32)
+    outcomes = np.zeros((length, len(log_grid), len(OUTCOMES)), dtype=np.float32)
+    for step, (start, stop) in enumerate(pairwise(np.searchsorted(rows["step"], np.arange(length + 1)))):
+        if stop > start:
+            outcomes[step].T[:] = [
+                np.interp(log_grid, known[start:stop], curve) for curve in values[start:stop].T
+            ]
+    return log_grid, outcomes
+
+
+def _group(
+    keys: Columns, members: Indices, steps: Sequence[Columns], curves: Sequence[Curves] | None
+) -> Periods:
+    length = int(keys["length"][members[0]])
     table = blank_table(len(members), length)
     table[..., TOTALS] = table[..., Field.MULTIPLIER] = 0.0  # a step without a row had no traffic
-    logged_steps = np.zeros(len(members), dtype=np.intp)
-    for index, period in enumerate(members):
-        rows = _rows_of(steps, period)
+    sent_names = SENT.keys() & steps[0].keys()
+    sent = np.full_like(table, np.nan) if sent_names else None
+    for index, rows in enumerate(steps[member] for member in members):
         logged = rows["step"].astype(np.intp)
-        for name in {*REQUIRED, *OPTIONAL} - {"step", "steps"}:
-            table[index, logged, Field[name.upper()]] = rows[name]
+        for name in (*STEP_TOTALS, "multiplier"):
+            table[index, logged, Field[name.upper()]] = rows.get(name, np.nan)
         in_force = np.maximum(np.searchsorted(logged, np.arange(length), side="right") - 1, 0)
         table[index, :, Field.BUDGET] = rows["budget"][in_force]
         table[index, :, Field.TARGET_CPA] = rows["target_cpa"][in_force]
-        logged_steps[index] = length if logged[-1] + 1 >= (1 - QUIET_END) * length else logged[-1] + 1
-    landscapes = _landscapes([_rows_of(curves, period) for period in members], length) if curves else None
-    campaign_ids, period_ids = (keys[name][members].astype(str) for name in ("campaign_id", "period_id"))
-    return Periods(campaign_ids, period_ids, table, logged_steps, landscapes)
+        if sent is not None:
+            for name in sent_names:
+                sent[index, logged, SENT[name]] = rows[name]
+    return Periods(
+        campaign_ids=keys["campaign_id"][members].astype(str),
+        period_ids=keys["period_id"][members].astype(str),
+        table=table,
+        logged_steps=keys["logged_steps"][members].astype(np.intp),
+        landscapes=_landscapes([curves[member] for member in members]) if curves else None,
+        wins_only=bool(keys["wins_only"][members[0]]),
+        sent=sent,
+    )
 
 
-def _landscapes(periods: Sequence[Columns], length: int) -> Landscapes:
-    """Put all steps of a period on one grid: the union of their own, so that nothing is lost."""
-    grids = [np.log(np.unique(rows["multiplier"])) if len(rows["step"]) else np.zeros(1) for rows in periods]
-    points = max(len(grid) for grid in grids)
-    log_grid = np.stack([np.pad(grid, (0, points - len(grid)), mode="edge") for grid in grids])
-    outcomes = np.zeros((len(periods), length, points, len(OUTCOMES)), dtype=np.float32)
-    for index, rows in enumerate(periods):
-        known = np.log(rows["multiplier"])
-        edges = np.searchsorted(rows["step"], np.arange(length + 1))
-        for step in np.flatnonzero(np.diff(edges)):
-            part = slice(edges[step], edges[step + 1])
-            for column, name in enumerate(OUTCOMES):
-                outcomes[index, step, :, column] = np.interp(log_grid[index], known[part], rows[name][part])
+def _landscapes(curves: Sequence[Curves]) -> Landscapes:
+    """A short grid repeats its last point."""
+    points = np.arange(max(len(grid) for grid, _ in curves))
+    log_grid = np.stack([grid.take(points, mode="clip") for grid, _ in curves])
+    outcomes = np.empty((len(curves), len(curves[0][1]), len(points), len(OUTCOMES)), np.float32)
+    for padded, (_, own) in zip(outcomes, curves, strict=True):
+        own.take(points, axis=1, mode="clip", out=padded)
     return Landscapes(log_grid, outcomes)

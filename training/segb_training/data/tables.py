@@ -8,12 +8,19 @@ from typing import Any
 import duckdb
 from numpy.typing import NDArray
 
+from segb.bidding.records import FORECAST, TOTALS, Field
 from segb.errors import SegbError
+from segb_training.data.database import Connection, create_table, first_row
 
 FORMAT_VERSION = 1
 FORMAT_KEY = "segb_format_version"
 STEPS_FILE = "steps.parquet"
 LANDSCAPES_FILE = "landscapes.parquet"
+QUIET_END = 1 / 8  # of a period. A longer run of missing last rows is a log cut short, not a lack of traffic
+
+SENT_TOTALS = [field.name.lower() for field in list(Field)[TOTALS]]
+STEP_TOTALS = [name for name in SENT_TOTALS if name != "matured_expected_conversions"]
+FORECASTS = [field.name.lower() for field in list(Field)[FORECAST]]
 
 KEY_COLUMNS = {"campaign_id": "VARCHAR", "period_id": "VARCHAR", "step": "INTEGER"}
 STEP_COLUMNS = KEY_COLUMNS | {
@@ -30,6 +37,11 @@ STEP_COLUMNS = KEY_COLUMNS | {
     "bid_sum": "DOUBLE",
     "price_sum": "DOUBLE",
 }
+# These are written only where they hold something.
+OPTIONAL_STEP_COLUMNS = {
+    "wins_only": "BOOLEAN",
+    **dict.fromkeys([*FORECASTS, *(f"sent_{name}" for name in SENT_TOTALS)], "DOUBLE"),
+}
 LANDSCAPE_COLUMNS = KEY_COLUMNS | {
     "multiplier": "DOUBLE",
     "wins": "DOUBLE",
@@ -43,7 +55,7 @@ Arrays = Mapping[str, NDArray[Any]]
 def write_dataset(out: Path, steps: Arrays, landscapes: Arrays | None) -> None:
     """Write a dataset from one flat array per column. NaN, and a column left out, become null."""
     with duckdb.connect() as connection:
-        create_table(connection, "steps", STEP_COLUMNS)
+        create_table(connection, "steps", STEP_COLUMNS | OPTIONAL_STEP_COLUMNS)
         connection.register("step_arrays", dict(steps))
         connection.execute("INSERT INTO steps BY NAME FROM step_arrays")
         if landscapes is not None:
@@ -53,20 +65,27 @@ def write_dataset(out: Path, steps: Arrays, landscapes: Arrays | None) -> None:
         write_tables(connection, out, with_landscapes=landscapes is not None)
 
 
-def create_table(connection: duckdb.DuckDBPyConnection, table: str, columns: Mapping[str, str]) -> None:
-    definitions = ", ".join(f"{name} {kind}" for name, kind in columns.items())
-    connection.execute(f"CREATE TABLE {table} ({definitions})")
-
-
-def write_tables(connection: duckdb.DuckDBPyConnection, out: Path, *, with_landscapes: bool) -> None:
+def write_tables(connection: Connection, out: Path, *, with_landscapes: bool) -> None:
     """Replace the dataset in `out` by the connection's `steps` and `landscapes` tables."""
     files = {"steps": STEPS_FILE} | ({"landscapes": LANDSCAPES_FILE} if with_landscapes else {})
+    counts = (
+        f"count(nullif({name}, false)) AS {name}" if kind == "BOOLEAN" else f"count({name}) AS {name}"
+        for name, kind in OPTIONAL_STEP_COLUMNS.items()
+    )
+    filled = [
+        name
+        for name, count in first_row(connection, f"SELECT {', '.join(counts)} FROM steps").items()
+        if count
+    ]
+    columns = {"steps": ", ".join([*STEP_COLUMNS, *filled]), "landscapes": "*"}
     try:
         out.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=out.resolve(), prefix=".writing-") as scratch:
             for table, name in files.items():
                 connection.execute(
-                    f"""COPY (FROM {table} ORDER BY campaign_id, period_id, step, multiplier) TO $path
+                    f"""COPY (
+                        SELECT {columns[table]} FROM {table} ORDER BY campaign_id, period_id, step, multiplier
+                    ) TO $path
                     (FORMAT parquet, COMPRESSION zstd, KV_METADATA {{{FORMAT_KEY}: '{FORMAT_VERSION}'}})""",
                     {"path": str(Path(scratch, name))},
                 )
@@ -75,7 +94,7 @@ def write_tables(connection: duckdb.DuckDBPyConnection, out: Path, *, with_lands
         raise SegbError(f"Cannot write the dataset to {out}: {error}") from error
 
 
-def check_format(connection: duckdb.DuckDBPyConnection, parquet_glob: str) -> None:
+def check_format(connection: Connection, parquet_glob: str) -> None:
     """Refuse files of another format version. Files that state none are version 1."""
     rows = connection.execute(
         "SELECT file_name, decode(value) FROM parquet_kv_metadata($files) WHERE key = encode($key)",

@@ -12,7 +12,7 @@ from segb.errors import SegbError
 from segb_training.data.dataset import Dataset
 from segb_training.evaluation.scenarios import Scenario, stage
 from segb_training.market.oracle import oracle
-from segb_training.market.periods import Indices
+from segb_training.market.periods import Indices, Periods
 from segb_training.market.replay import Bidder, Replay, replay
 
 VALIDATION_SCALES = (0.5, 1.0, 1.5)
@@ -29,6 +29,7 @@ class Trial:
     campaign_ids: NDArray[np.str_]  # for each period, in the order of the replays
     oracle: Floats
     replays: dict[str, list[Replay]]  # by bidder; one replay for each group of the dataset
+    known_up_to: list[Floats]  # for each group, the highest multiplier that each step's landscape covers
 
     def scores(self, bidder: str) -> Floats:
         return np.concatenate([run.score for run in self.replays[bidder]])
@@ -54,7 +55,7 @@ def run_trials(
             for name, bidder in bidders.items()
         }
         best = np.concatenate([oracle(periods, engine.true_rate) for periods, engine in staged])
-        trials.append(Trial(scale, campaign_ids, best, replays))
+        trials.append(Trial(scale, campaign_ids, best, replays, list(map(_known_up_to, dataset.groups))))
     return trials
 
 
@@ -85,11 +86,18 @@ def summarise(trials: Sequence[Trial]) -> dict[str, Any]:
     mean = {
         bidder: {
             figure: float(np.mean([scale["bidders"][bidder][figure] for scale in scales]))
-            for figure in ("share_of_oracle", "over_target", "ran_dry", "cap_bound")
+            for figure in ("share_of_oracle", "over_target", "ran_dry", "cap_bound", "beyond_the_log")
         }
         for bidder in bidders
     }
-    return {"periods": len(trials[0].oracle), "mean": mean, "model_lead": _leads(trials), "scales": scales}
+    wins_only = sum(int(np.isfinite(known).any(axis=1).sum()) for known in trials[0].known_up_to)
+    return {
+        "periods": len(trials[0].oracle),
+        "wins_only_periods": wins_only,
+        "mean": mean,
+        "model_lead": _leads(trials),
+        "scales": scales,
+    }
 
 
 def ratio(part: float, whole: float) -> float:
@@ -113,6 +121,17 @@ def _leads(trials: Sequence[Trial]) -> dict[str, dict[str, float]]:
     return leads
 
 
+def _known_up_to(periods: Periods) -> Floats:
+    """In a log of wins that is the logged multiplier or, without one, the point where the landscape goes flat."""
+    logged = periods.table[..., Field.MULTIPLIER]
+    if not periods.wins_only:
+        return np.full_like(logged, np.inf)
+    dearest = periods.market.outcomes[..., 0].argmax(axis=2)
+    return np.where(
+        np.isnan(logged), np.exp(np.take_along_axis(periods.market.log_grid, dearest, axis=1)), logged
+    )
+
+
 def _ran_dry(run: Replay) -> Flags:
     early = run.table[:, : max(int(EARLY * run.table.shape[1]), 1)]
     return np.asarray(early[..., Field.COST].sum(axis=1) >= 0.999 * run.table[:, -1, Field.BUDGET])
@@ -124,6 +143,10 @@ def _figures(trial: Trial, bidder: str) -> dict[str, Any]:
     conversions = np.concatenate([run.conversions for run in runs])
     final = np.concatenate([run.table[:, -1] for run in runs])
     sources = np.concatenate([run.source.ravel() for run in runs])
+    beyond = [
+        (run.table[..., Field.MULTIPLIER] > known).ravel()
+        for run, known in zip(runs, trial.known_up_to, strict=True)
+    ]
     return {
         "share_of_oracle": trial.share_of_oracle(bidder),
         "score": float(trial.scores(bidder).mean()),
@@ -133,5 +156,6 @@ def _figures(trial: Trial, bidder: str) -> dict[str, Any]:
         "over_target": float(np.mean(cost > OVER_TARGET * conversions * final[:, Field.TARGET_CPA])),
         "ran_dry": float(np.concatenate([_ran_dry(run) for run in runs]).mean()),
         "cap_bound": float(np.concatenate([run.capped.ravel() for run in runs]).mean()),
+        "beyond_the_log": float(np.concatenate(beyond).mean()),
         "answers": {source: int((sources == source).sum()) for source in ("model", "fallback", "guardrail")},
     }

@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
-from urllib.parse import quote
 
 import httpx
 import numpy as np
+from pydantic import ValidationError
 
 from segb.bidding.decide import Decisions
 from segb.bidding.records import FORECAST, TOTALS, Field, Floats
+from segb.client import BidRequest, BidResponse, Client, RefusedError, UnavailableError
 from segb.errors import SegbError
 from segb_training.evaluation.bidders import Keys, replay_period_id
 
-BATCH = 100
 TIMEOUT_SECONDS = 30
 
 
@@ -21,9 +20,8 @@ class RemoteBidder:
     """Sends each step through POST /bid/batch. The server keeps the histories, as it does for an engine."""
 
     def __init__(self, url: str, api_key: str | None) -> None:
-        headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         try:
-            self._client = httpx.Client(base_url=url, headers=headers, timeout=TIMEOUT_SECONDS)
+            self._client = Client(url, api_key, timeout=TIMEOUT_SECONDS, patience=2)
         except httpx.InvalidURL as error:
             raise SegbError(f"--url is not a URL: {error}") from error
         self._open: set[tuple[str, str]] = set()
@@ -35,57 +33,41 @@ class RemoteBidder:
         if step <= self._step:  # another replay begins
             self._open.clear()
         self._step = step
-        for key in set(keys) - self._open:
-            self._reset(*key)
-        self._open.update(keys)
-
-        requests = [_request(record, *key) for record, key in zip(records[:, -1], keys, strict=True)]
+        try:
+            for campaign_id, period_id in set(keys) - self._open:
+                self._client.reset(campaign_id, replay_period_id(period_id))
+            self._open.update(keys)
+            items = self._client.bid_many(
+                [_request(row, *key) for row, key in zip(records[:, -1], keys, strict=True)]
+            )
+        except (RefusedError, UnavailableError, ValidationError) as error:
+            raise SegbError(str(error)) from error
         answers = []
-        for start in range(0, len(requests), BATCH):
-            body = {"requests": requests[start : start + BATCH]}
-            answers += self._send("POST", "/bid/batch", body).json()["responses"]
-        for key, answer in zip(keys, answers, strict=True):
-            if "error" in answer:
-                raise SegbError(f"The server refused campaign {key[0]}, period {key[1]}: {answer['error']}")
-        self.version = answers[-1]["model_version"]
+        for key, item in zip(keys, items, strict=True):
+            if not isinstance(item, BidResponse):
+                raise SegbError(f"The server refused campaign {key[0]}, period {key[1]}: {item.error.detail}")
+            answers.append(item)
+        self.version = answers[-1].model_version
         return Decisions(
-            multiplier=np.array([answer["multiplier"] for answer in answers]),
-            spend_cap=np.array([answer["spend_cap"] for answer in answers]),
-            source=np.array([answer["source"] for answer in answers]),
-            reason=np.array([answer["reason"] or "" for answer in answers]),
+            multiplier=np.array([answer.multiplier for answer in answers]),
+            spend_cap=np.array([answer.spend_cap for answer in answers]),
+            source=np.array([answer.source for answer in answers]),
+            reason=np.array([answer.reason or "" for answer in answers]),
             planned_budget=np.array(
-                [(answer["plan"] or {}).get("remaining_budget", np.nan) for answer in answers]
+                [answer.plan.remaining_budget if answer.plan else np.nan for answer in answers]
             ),
         )
 
     def close(self) -> None:
         self._client.close()
 
-    def _reset(self, campaign_id: str, period_id: str) -> None:
-        # Dots are escaped too, or an id of ".." would be read as a path.
-        campaign, period = (
-            quote(name, safe="").replace(".", "%2E") for name in (campaign_id, replay_period_id(period_id))
-        )
-        self._send("DELETE", f"/campaigns/{campaign}/periods/{period}", allowed=(404,))
 
-    def _send(self, method: str, path: str, body: Any = None, allowed: Sequence[int] = ()) -> httpx.Response:
-        try:
-            response = self._client.request(method, path, json=body)
-        except httpx.HTTPError as error:
-            raise SegbError(f"Cannot reach the server: {error}") from error
-        if not response.is_success and response.status_code not in allowed:
-            raise SegbError(
-                f"The server answered {method} {path} with {response.status_code}: {response.text[:300]}"
-            )
-        return response
-
-
-def _request(record: Floats, campaign_id: str, period_id: str) -> dict[str, Any]:
+def _request(record: Floats, campaign_id: str, period_id: str) -> BidRequest:
     def known(fields: Sequence[Field]) -> dict[str, float]:
         values = {field.name.lower().removeprefix("forecast_"): float(record[field]) for field in fields}
         return {name: value for name, value in values.items() if not math.isnan(value)}
 
-    return {
+    fields = {
         "campaign_id": campaign_id,
         "period_id": replay_period_id(period_id),
         "step": int(record[Field.STEP]),
@@ -94,3 +76,4 @@ def _request(record: Floats, campaign_id: str, period_id: str) -> dict[str, Any]
         "totals": known(list(Field)[TOTALS]),
         "forecast": known(list(Field)[FORECAST]) or None,
     }
+    return BidRequest.model_validate(fields)

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader
 from segb.errors import SegbError
 from segb_training.evaluation.charts import trial_charts
 from segb_training.evaluation.evaluate import Trial
-from segb_training.evaluation.text import campaign_rows, coverage, evaluation_rows, lead_rows
+from segb_training.evaluation.text import campaign_rows, caveat, coverage, evaluation_rows, lead_rows
 
 
 def write_report(path: Path, dataset_name: str, summary: dict[str, Any], trials: Sequence[Trial]) -> None:
@@ -17,6 +17,7 @@ def write_report(path: Path, dataset_name: str, summary: dict[str, Any], trials:
     page = templates.get_template("report.html").render(
         dataset=dataset_name,
         summary=summary,
+        caveat=caveat(summary),
         coverage=coverage(summary),
         figures=evaluation_rows(summary),
         leads=lead_rows(summary),

@@ -54,9 +54,22 @@ def coverage(summary: dict[str, Any]) -> str:
     return f"{summary['periods']:,} campaign periods. Answers by source: {counts}."
 
 
+def caveat(summary: dict[str, Any]) -> str:
+    if not summary["wins_only_periods"]:
+        return ""
+    beyond = ", ".join(
+        f"{bidder} {figures['beyond_the_log']:.0%}" for bidder, figures in summary["mean"].items()
+    )
+    return (
+        f"{summary['wins_only_periods']:,} of these campaign periods hold wins only, which say nothing about higher "
+        "bids. Replay lets a higher bid win and pay no more than the logged one, for the oracle too, so these "
+        f"figures cannot show that one bidder is better. Steps bid above the log: {beyond}."
+    )
+
+
 def evaluation_text(summary: dict[str, Any], by_campaign: bool) -> str:
     tables = [evaluation_rows(summary), lead_rows(summary), *[campaign_rows(summary)] * by_campaign]
-    return "\n\n".join([*map(_table, tables), coverage(summary)])
+    return "\n\n".join(filter(None, [caveat(summary), *map(_table, tables), coverage(summary)]))
 
 
 def validation_text(figures: dict[str, Any]) -> str:
@@ -69,6 +82,8 @@ def validation_text(figures: dict[str, Any]) -> str:
     if figures["share_of_oracle"] is not None:
         share, stage = figures["share_of_oracle"], figures["stage"]
         lines.append(f"Stage {stage} reaches {share:.3f} of oracle on {figures['landscapes']} landscapes.")
+    if figures["wins_only"]:
+        lines.append("The log holds wins only, so no score could be checked. Try the model in a split first.")
     return "\n".join(lines)
 
 

@@ -20,6 +20,7 @@ class Engine:
     true_rate: Floats  # [periods]: real conversions for each expected one
     conversion_delay: int = 0  # steps until a conversion is reported
     conversion_seed: int = 0
+    sent: Floats | None = None  # as in Periods
 
     @classmethod
     def reliable(cls, periods: Periods) -> Self:
@@ -30,6 +31,15 @@ class Engine:
         omits[:, [Field.CONVERSIONS, Field.MATURED_EXPECTED_CONVERSIONS]] = True
         asks = np.ones((count, periods.steps), dtype=bool)
         return cls(asks, omits, np.ones((*asks.shape, 2)), np.zeros(count), np.ones(count))
+
+    @classmethod
+    def as_logged(cls, periods: Periods) -> Self:
+        """Sends the very requests that the log has. Where it has none, it is reliable."""
+        engine = cls.reliable(periods)
+        if periods.sent is None:
+            return engine
+        asked = ~np.isnan(periods.sent[..., Field.COST])
+        return replace(engine, asks=asked | ~asked.any(axis=1, keepdims=True), sent=periods.sent)
 
     @classmethod
     def unreliable(cls, periods: Periods, rng: np.random.Generator, omit_share: float = 0.2) -> Self:
@@ -62,6 +72,14 @@ class Engine:
         request[:, FORECAST] = traffic * self.forecast_error[:, step]
         request[:, Field.MULTIPLIER] = np.nan
         request[self.omits] = np.nan
+        if self.sent is not None:
+            sent = self.sent[:, step]
+            asked = ~np.isnan(sent[:, Field.COST])
+            with_forecast = asked | ~np.isnan(sent[:, FORECAST]).any(axis=1)
+            request[asked, TOTALS], request[with_forecast, FORECAST] = (
+                sent[asked, TOTALS],
+                sent[with_forecast, FORECAST],
+            )
         return request
 
     def conversions(self, expected: Floats, step: int) -> Floats:

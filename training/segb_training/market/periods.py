@@ -43,6 +43,10 @@ class Periods:
     table: Floats  # [periods, steps, Field], with the totals of each step alone
     logged_steps: Indices  # less than `steps` where the log was cut short
     landscapes: Landscapes | None
+    wins_only: bool = False  # the log lacks the prices of lost auctions, so landscapes end at the logged bids
+    sent: Floats | None = (
+        None  # [periods, steps, Field]: a request's totals and forecast, where the log has them
+    )
 
     def __len__(self) -> int:
         return len(self.table)
@@ -60,7 +64,13 @@ class Periods:
     def take(self, rows: Indices) -> "Periods":
         market = self.landscapes and Landscapes(self.market.log_grid[rows], self.market.outcomes[rows])
         return Periods(
-            self.campaign_ids[rows], self.period_ids[rows], self.table[rows], self.logged_steps[rows], market
+            self.campaign_ids[rows],
+            self.period_ids[rows],
+            self.table[rows],
+            self.logged_steps[rows],
+            market,
+            self.wins_only,
+            None if self.sent is None else self.sent[rows],
         )
 
     def scaled(self, field: Field, factor: Floats | float) -> Self:

@@ -1,5 +1,7 @@
 """The causal transformer that planner, policy and critic each read the history with."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,6 +9,8 @@ from torch.nn import functional
 from segb.bidding.features import INDEX
 from segb.bidding.timeline import TICKS
 from segb_training.settings import Network
+
+MIXED_PRECISION_DEVICES = {"cuda"}
 
 
 class Standardise(nn.Module):
@@ -86,7 +90,17 @@ class HistoryEncoder(nn.Module):
         """[batch, ticks, width] from the `inputs` at each of `states`, or at the last one only."""
         ticks_left = (states[..., INDEX["time_left"]] * TICKS + 0.25).round().long().clamp(0, TICKS)
         tokens = self.dropout(self.embed(inputs) + self.tick(ticks_left))
-        for block in self.blocks:
-            tokens = block(tokens, last_only and block is self.blocks[-1])
+        with _mixed_precision(tokens.device.type):
+            for block in self.blocks:
+                tokens = block(tokens, last_only and block is self.blocks[-1])
         encoded: Tensor = self.norm(tokens)
         return encoded
+
+
+def _mixed_precision(device: str) -> AbstractContextManager[object]:
+    """bfloat16 for the blocks' products, while learning on a GPU that has it. The tokens and every head stay
+    in fp32, since three digits are too few for a multiplier. Replay and export are fp32 throughout."""
+    wanted = device in MIXED_PRECISION_DEVICES and torch.is_grad_enabled()
+    if wanted and (device != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)):
+        return torch.autocast(device, torch.bfloat16)
+    return nullcontext()

@@ -15,6 +15,7 @@ from segb.bidding.timeline import TICKS
 from segb.errors import SegbError
 from segb_training.data.dataset import Dataset
 from segb_training.market.engine import Engine, remember
+from segb_training.market.knowledge import with_unknown_traffic
 from segb_training.market.oracle import affordable_share
 from segb_training.market.periods import OUTCOMES, Indices, Periods
 from segb_training.market.variation import vary
@@ -89,9 +90,11 @@ def logged_episodes(dataset: Dataset, at_least: int = 0, seed: int = 0, relabel:
             for start in range(0, len(group), CHUNK):
                 rows = np.arange(start, min(start + CHUNK, len(group)))
                 periods = _within_budget(vary(group, rows, rng)) if copy and relabel else group.take(rows)
+                if periods.wins_only:
+                    periods = with_unknown_traffic(periods, rng)
                 # Even a dataset too large for copies has to teach the model about unreliable engines.
                 unreliable = copy > 0 or 0 < at_least <= len(dataset)
-                engine = Engine.unreliable(periods, rng) if unreliable else Engine.reliable(periods)
+                engine = Engine.unreliable(periods, rng) if unreliable else Engine.as_logged(periods)
                 parts.append(observe_periods(periods, engine)[0])
     episodes = Episodes.join(parts)
     if not episodes.acted.any():
@@ -106,8 +109,8 @@ def observe_periods(periods: Periods, engine: Engine) -> tuple[Episodes, Floats]
     table[..., OUTCOMES] = np.nan_to_num(table[..., OUTCOMES])
     step, begins = ticks_of(periods.steps)
     back = TICKS - np.where(begins, step * TICKS / periods.steps, np.arange(TICKS + 1))
-    seen = observe_at(_closed_histories(periods, table, engine), back)
-    truth = observe_at(_closed_histories(periods, table, Engine.reliable(periods)), back)
+    seen = observe_at(closed_histories(periods, table, engine), back)
+    truth = observe_at(closed_histories(periods, table, Engine.reliable(periods)), back)
 
     now = periods.table[:, step]
     settings = [Field.BUDGET, Field.TARGET_CPA]
@@ -151,7 +154,8 @@ def _next(values: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate([values[:, 1:], values[:, -1:]], axis=1)
 
 
-def _closed_histories(periods: Periods, table: Floats, engine: Engine) -> Floats:
+def closed_histories(periods: Periods, table: Floats, engine: Engine) -> Floats:
+    """Each step's request through `engine`, as a server would hold it, and one that closes the period."""
     histories = np.full((len(periods), periods.steps + 1, len(Field)), np.nan)
     for step in range(periods.steps):
         request = engine.request(periods, table, step)

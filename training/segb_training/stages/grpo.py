@@ -10,6 +10,7 @@ from segb_training.models.policy import Policy
 from segb_training.settings import GrpoSettings
 from segb_training.stages.episodes import Episodes, masked_mean
 from segb_training.stages.trainer import Trainer
+from segb_training.stream import Stream
 
 # The value of candidate actions [group, batch, ticks] at a batch's states.
 ActionValues = Callable[[Episodes, Tensor], Tensor]
@@ -20,7 +21,7 @@ def evolve_policy(
     settings: GrpoSettings,
     reference: Policy,
     action_values: ActionValues,
-    train: Episodes,
+    train: Stream[Episodes],
     target_return: float,
 ) -> Policy:
     policy, old = deepcopy(reference), deepcopy(reference).requires_grad_(False)
@@ -28,7 +29,7 @@ def evolve_policy(
     def loss(update: int) -> Tensor:
         if update % settings.old_policy_updates == 0:
             old.load_state_dict(policy.state_dict())
-        batch = train.windows(settings.batch, policy.context, trainer.device)
+        batch = trainer.windows(train, settings, update, policy.context)
         # Returns follow the serving rule here, which tunes the policy to the target that it will be given.
         inputs = batch.states, batch.returns_to_go(target_return), batch.plans
         with torch.no_grad():

@@ -8,17 +8,23 @@ from segb_training.models.policy import Policy
 from segb_training.settings import Schedule
 from segb_training.stages.episodes import Episodes, masked_mean
 from segb_training.stages.trainer import Trainer
+from segb_training.stream import Stream
 
 HUBER_WIDTH = 0.2  # where nothing is at stake the best multiplier is arbitrary, and should not pull hard
 
 
 def imitate_hindsight(
-    trainer: Trainer, stage: str, schedule: Schedule, start: Policy, train: Episodes, target_return: float
+    trainer: Trainer,
+    stage: str,
+    schedule: Schedule,
+    start: Policy,
+    train: Stream[Episodes],
+    target_return: float,
 ) -> Policy:
     policy = deepcopy(start)
 
-    def loss(_: int) -> Tensor:
-        batch = train.windows(schedule.batch, policy.context, trainer.device)
+    def loss(update: int) -> Tensor:
+        batch = trainer.windows(train, schedule, update, policy.context)
         # The return follows the serving rule. The one that was reached would leak the future.
         actions = policy.act_each(batch.states, batch.returns_to_go(target_return), batch.plans)
         errors = nn.functional.smooth_l1_loss(actions, batch.actions, reduction="none", beta=HUBER_WIDTH)

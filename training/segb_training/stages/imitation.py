@@ -7,6 +7,7 @@ from segb_training.models.policy import Policy
 from segb_training.settings import PolicySettings
 from segb_training.stages.episodes import Episodes, masked_mean
 from segb_training.stages.trainer import Trainer
+from segb_training.stream import Stream
 
 
 def new_policy(trainer: Trainer, settings: PolicySettings, train: Episodes) -> Policy:
@@ -17,15 +18,22 @@ def new_policy(trainer: Trainer, settings: PolicySettings, train: Episodes) -> P
     return policy.to(trainer.device)
 
 
-def train_policy(trainer: Trainer, settings: PolicySettings, train: Episodes, valid: Episodes) -> Policy:
-    policy = new_policy(trainer, settings, train)
+def train_policy(
+    trainer: Trainer, settings: PolicySettings, train: Stream[Episodes], valid: Episodes
+) -> Policy:
+    policy = new_policy(trainer, settings, train[0])
 
-    def loss(episodes: Episodes, batches: int = 1) -> Tensor:
-        batch = episodes.windows(batches * settings.batch, settings.context, trainer.device)
+    def loss(batch: Episodes) -> Tensor:
         actions = policy.act_each(batch.states, batch.returns.clamp(min=0), batch.plans)
         return masked_mean((actions - batch.actions).square(), batch.decided & batch.finished)
 
-    trainer.fit("policy", policy, settings, lambda _: loss(train), lambda: loss(valid, batches=16))
+    trainer.fit(
+        "policy",
+        policy,
+        settings,
+        lambda update: loss(trainer.windows(train, settings, update, settings.context)),
+        lambda: loss(valid.windows(16 * settings.batch, settings.context, trainer.device)),
+    )
     return policy
 
 

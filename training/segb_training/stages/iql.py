@@ -10,9 +10,10 @@ from segb_training.settings import CriticSettings
 from segb_training.stages.episodes import Episodes, masked_mean
 from segb_training.stages.grpo import ActionValues
 from segb_training.stages.trainer import Trainer
+from segb_training.stream import Stream
 
 
-def train_critics(trainer: Trainer, settings: CriticSettings, train: Episodes) -> ActionValues:
+def train_critics(trainer: Trainer, settings: CriticSettings, train: Stream[Episodes]) -> ActionValues:
     """The ensemble's Q, less a term that is the same for every action."""
     critics = [
         train_critic(trainer, settings, train, f"critic-{index + 1}") for index in range(settings.ensemble)
@@ -25,17 +26,17 @@ def train_critics(trainer: Trainer, settings: CriticSettings, train: Episodes) -
     return action_values
 
 
-def train_critic(trainer: Trainer, settings: CriticSettings, train: Episodes, stage: str) -> Critic:
+def train_critic(trainer: Trainer, settings: CriticSettings, train: Stream[Episodes], stage: str) -> Critic:
     """Adds what the paper leaves out: twin Q, a target network, stop-gradients and the terminal mask."""
     trainer.reseed(stage)
     critic = Critic(settings)
-    critic.standardise.fit(train.states[train.acted])
+    critic.standardise.fit(train[0].states[train[0].acted])
     critic.to(trainer.device)
     target = deepcopy(critic).requires_grad_(False)
     pairs = list(zip(target.parameters(), critic.parameters(), strict=True))
 
-    def loss(_: int) -> Tensor:
-        batch = train.windows(settings.batch, settings.context + 1, trainer.device)
+    def loss(update: int) -> Tensor:
+        batch = trainer.windows(train, settings, update, settings.context + 1)
         with torch.no_grad():
             for slow, weight in pairs:
                 slow.lerp_(weight, settings.target_rate)

@@ -2,7 +2,6 @@
 
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,6 +12,7 @@ from segb_training.models.planner import Planner
 from segb_training.settings import PlannerSettings, Schedule
 from segb_training.stages.episodes import Episodes, masked_mean
 from segb_training.stages.trainer import Trainer
+from segb_training.stream import Stream
 
 PLANNED_AT_ONCE = 256  # episodes
 
@@ -30,28 +30,38 @@ def train_planner(
     stage: str,
     schedule: Schedule,
     start: Planner,
-    train: Episodes,
+    train: Stream[Episodes],
     valid: Episodes | None = None,
 ) -> Planner:
-    planner = deepcopy(start)
+    planner, ticks = deepcopy(start), start.settings.context
 
-    def loss(episodes: Episodes, batches: int = 1) -> Tensor:
-        batch = episodes.windows(batches * schedule.batch, planner.settings.context, trainer.device)
+    def loss(batch: Episodes) -> Tensor:
         return masked_mean(planner.loss(batch.states, batch.following), batch.foreseeable)
 
-    trainer.fit(stage, planner, schedule, lambda _: loss(train), partial(loss, valid, 16) if valid else None)
+    validation_loss = (
+        (lambda: loss(valid.windows(16 * schedule.batch, ticks, trainer.device))) if valid else None
+    )
+    trainer.fit(
+        stage,
+        planner,
+        schedule,
+        lambda update: loss(trainer.windows(train, schedule, update, ticks)),
+        validation_loss,
+    )
     return planner
 
 
 @torch.no_grad()
 def with_plans(trainer: Trainer, planner: Planner, episodes: Episodes) -> Episodes:
     """The policy learns from the planner's samples: the true next state would give its action away."""
-    trainer.reseed("plans")
-    planner.eval()
     plans = []
-    for states in torch.split(episodes.states, PLANNED_AT_ONCE):
-        runs = torch.split(states.to(trainer.device), planner.settings.context, dim=1)
-        plans.append(torch.cat([planner.plan_each(run) for run in runs], dim=1).cpu())
+    # A stream may call this in the middle of an update, whose own draws must not depend on that.
+    with torch.random.fork_rng([trainer.device] if trainer.device.type == "cuda" else []):
+        trainer.reseed("plans")
+        planner.eval()
+        for states in torch.split(episodes.states, PLANNED_AT_ONCE):
+            runs = torch.split(states.to(trainer.device), planner.settings.context, dim=1)
+            plans.append(torch.cat([planner.plan_each(run) for run in runs], dim=1).cpu())
     return replace(episodes, plans=torch.cat(plans))
 
 

@@ -20,6 +20,9 @@ from segb_training.models.torch_model import TorchModel
 from segb_training.settings import ReplayGrpoSettings
 from segb_training.stages.grpo import objective
 from segb_training.stages.trainer import Trainer
+from segb_training.stream import Stream
+
+PLAYS_A_PART = 32  # of a large dataset, before the next is loaded
 
 
 class Explorer:
@@ -40,7 +43,7 @@ class Explorer:
 
 
 def evolve_by_replay(
-    trainer: Trainer, settings: ReplayGrpoSettings, start: TorchModel, dataset: Dataset
+    trainer: Trainer, settings: ReplayGrpoSettings, start: TorchModel, training: Stream[Dataset]
 ) -> TorchModel:
     policy, old = deepcopy(start.policy), deepcopy(start.policy).requires_grad_(False)
     played: dict[int, list[Tensor]] = {}
@@ -51,9 +54,10 @@ def evolve_by_replay(
             old.load_state_dict(policy.state_dict())
         if number not in played:
             played.clear()
-            rng = np.random.default_rng([trainer.seed, 0, number])
-            played[number] = _play(settings, replace(start, policy=old), dataset, rng)
-        rows = torch.randint(len(played[number][0]), (settings.batch,))
+            own = settings.model_copy(update={"periods": trainer.team.share_of(settings.periods)})
+            dataset = training[number // PLAYS_A_PART]
+            played[number] = _play(own, replace(start, policy=old), dataset, trainer.random(0, number))
+        rows = torch.randint(len(played[number][0]), (trainer.team.share_of(settings.batch),))
         *inputs, old_mean, actions, advantages = (part[rows].to(trainer.device) for part in played[number])
         with torch.no_grad():
             reference_mean = start.policy.eval()(*inputs)

@@ -7,29 +7,58 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from segb.errors import SegbError
 from segb_training.settings import Schedule
+from segb_training.stages.episodes import Episodes
+from segb_training.stages.team import Team
+from segb_training.stream import Stream
 
 VALIDATIONS = 10  # in a stage
 CHECKPOINT_SECONDS = 20
 WARMUP_UPDATES = 100
 GRADIENT_NORM = 1.0
+WINDOWS_A_PART = 2**16  # drawn from one part of a large dataset, before the next is loaded
+UPDATES_A_POINT = 10  # of a loss curve
 
 
 @dataclass(frozen=True)
 class Trainer:
     checkpoints: Path
     seed: int
-    device: torch.device
+    team: Team
+    board: SummaryWriter | None = None
+
+    @property
+    def device(self) -> torch.device:
+        return self.team.device
+
+    @property
+    def own_seed(self) -> int:
+        """Each member of a team draws other data."""
+        return self.seed + (self.team.rank << 32)
 
     def reseed(self, stage: str, update: int = -1) -> None:
         """Randomness depends on the stage and update alone, so a resumed run equals an unbroken one."""
-        torch.manual_seed(zlib.crc32(f"{self.seed}/{stage}/{update}".encode()))
+        torch.manual_seed(zlib.crc32(f"{self.own_seed}/{stage}/{update}".encode()))
+
+    def random(self, *purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.own_seed, *purpose])
+
+    def windows(self, stream: Stream[Episodes], schedule: Schedule, update: int, ticks: int) -> Episodes:
+        """This member's share of an update's batch."""
+        count = self.team.share_of(schedule.batch)
+        return stream[update * count // WINDOWS_A_PART].windows(count, ticks, self.device)
+
+    def plot(self, name: str, value: float, step: int) -> None:
+        if self.board:
+            self.board.add_scalar(name, value, step)  # type: ignore[no-untyped-call]
 
     def fit(
         self,
@@ -43,6 +72,7 @@ class Trainer:
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
         optimiser = torch.optim.AdamW(trained, weight_decay=schedule.weight_decay, fused=True)
         progress = _Progress(network, optimiser, self.checkpoints / f"{stage}.safetensors")
+        self.team.start_alike(network)
         saved_at = time.monotonic()
         bar = tqdm(desc=stage, initial=progress.done, total=schedule.updates, mininterval=2)
         for update in range(progress.done, schedule.updates):
@@ -56,20 +86,25 @@ class Trainer:
                     f"The {stage} loss is not finite at update {update}. Lower its learning rate."
                 )
             torch.autograd.backward(value)
-            nn.utils.clip_grad_norm_(trained, GRADIENT_NORM, foreach=True)
+            self.team.average_gradients(trained)
+            norm = nn.utils.clip_grad_norm_(trained, GRADIENT_NORM, foreach=True)
             optimiser.step()
             progress.done = update + 1
             bar.update()
+            if update % UPDATES_A_POINT == 0:
+                self.plot(f"{stage}/loss", value.item(), update)
+                self.plot(f"{stage}/gradient_norm", norm.item(), update)
 
             last = progress.done == schedule.updates
             if validation_loss and (last or progress.done % math.ceil(schedule.updates / VALIDATIONS) == 0):
                 self.reseed(stage)
                 network.eval()
                 with torch.no_grad():
-                    validated = float(validation_loss())
+                    validated = self.team.leaders(float(validation_loss()))
+                self.plot(f"{stage}/validation_loss", validated, update)
                 progress.keep_if_best(validated)
                 bar.set_postfix(loss=value.item(), validation=validated, refresh=False)
-            if last or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+            if self.team.leads and (last or time.monotonic() - saved_at > CHECKPOINT_SECONDS):
                 progress.save()
                 saved_at = time.monotonic()
         bar.close()

@@ -4,17 +4,17 @@ A row's state holds running means, so a step's totals are the change from its st
 """
 
 from segb_training.data.auctionnet_features import FEATURES
-from segb_training.data.columns import (
+from segb_training.data.limits import LARGEST
+from segb_training.data.reading.columns import (
     AMOUNT,
     AUCTIONNET_COLUMNS,
     AUCTIONNET_STEPS,
     FLAG,
-    LARGEST,
     Column,
     Kind,
     LogFormat,
 )
-from segb_training.data.records import Records
+from segb_training.data.reading.logs import Logs
 
 _AT = {name: position for position, name in enumerate(FEATURES, start=1)}
 _LEFT, _VOLUME, _PAST_VOLUME = _AT["budget_left"], _AT["volume"], _AT["volume_all"]
@@ -32,20 +32,21 @@ TRAJECTORIES = LogFormat(
     "AuctionNet trajectories",
     (
         *AUCTIONNET_COLUMNS,
-        Column("state", "state", STATE),
-        Column("action", "action", AMOUNT),
-        Column("reward", "reward", AMOUNT),
-        Column("reward_continuous", "reward_continuous", AMOUNT),
-        Column("done", "done", FLAG),
-        Column("realAllCost", "total_cost", AMOUNT, required=False),
-        Column("next_state", "next_state", STATE, required=False),
+        Column("state", STATE),
+        Column("action", AMOUNT),
+        Column("reward", AMOUNT),
+        Column("reward_continuous", AMOUNT),
+        Column("done", FLAG),
+        Column("total_cost", AMOUNT, required=False, header="realAllCost"),
+        Column("next_state", STATE, required=False),
     ),
 )
 
 
-def add_steps(records: Records) -> None:
-    _drop_repeated_rows(records)
-    records.connection.execute(f"""
+def add_tables(logs: Logs) -> None:
+    logs.stage()
+    _drop_repeated_rows(logs)
+    logs.connection.execute(f"""
         INSERT INTO steps BY NAME
         WITH neighbours AS (
             SELECT *, first(state) OVER period AS opening, first(step) OVER period AS first_step,
@@ -81,7 +82,7 @@ def add_steps(records: Records) -> None:
             CASE WHEN recoverable THEN greatest({_step_total("price_all")}, 0) END AS price_sum
         FROM spans
     """)
-    records.note(
+    logs.note(
         "SELECT 1 FROM steps GROUP BY campaign_id, period_id HAVING min(step) > 0",
         "Trajectories that start after step 0, with the budget then left",
     )
@@ -92,15 +93,14 @@ def _step_total(mean: str) -> str:
     return f"(after[{at}] * (past_steps + 1) - state[{at}] * past_steps) * state[{_VOLUME}]"
 
 
-def _drop_repeated_rows(records: Records) -> None:
+def _drop_repeated_rows(logs: Logs) -> None:
     """AuctionNet's converter writes each period twice: alone, and in a file of all periods."""
-    values = ", ".join(column.name for column in TRAJECTORIES.columns)
     same_step = "OVER (PARTITION BY campaign_id, period_id, step ORDER BY file, record)"
-    records.refuse(
-        f"FROM records QUALIFY hash({values}) <> first(hash({values})) {same_step}",
-        "timeStepIndex",
+    logs.refuse(
+        f"FROM records QUALIFY digest <> first(digest) {same_step}",
+        "step",
         "advertiser {campaign_id}, period {period_id} already has a step {step} with other values",
     )
     repeats = f"SELECT rowid FROM records QUALIFY row_number() {same_step} > 1"
-    records.note(repeats, "Repeated rows, counted once")
-    records.connection.execute(f"DELETE FROM records WHERE rowid IN ({repeats})")
+    logs.note(repeats, "Repeated rows, counted once")
+    logs.connection.execute(f"DELETE FROM records WHERE rowid IN ({repeats})")

@@ -1,0 +1,1 @@
+"""The record of requests and decisions, which `segb prepare` reads."""

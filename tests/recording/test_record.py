@@ -1,0 +1,110 @@
+"""The record of decisions, and the way from it back to the features that were served."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+
+from loadtest.market import CampaignDay
+from segb.bidding.features import observe
+from segb.bidding.records import Field
+from segb.errors import SegbError
+from segb.recording.segments import Segments
+from segb_training.data.dataset import Dataset
+from segb_training.data.prepare import prepare
+from segb_training.data.stored import load_dataset
+from segb_training.market.engine import Engine
+from segb_training.stages.episodes import closed_histories, logged_episodes
+from tests.api.service import Campaign, ToyModel, metric, service
+from tests.servers import wait_until
+
+
+class Witness(ToyModel):
+    def plan(self, states, seeds):
+        self.states = states[0].copy()
+        return super().plan(states, seeds)
+
+
+def play(client, model, name, troubled):
+    """The states that the model was given, by step; and the closing totals."""
+    day, luck, served = CampaignDay(name, "14.0", seed=len(name)), random.Random(name), {}
+    day.budget *= 3
+    answer = {"multiplier": day.target_cpa, "spend_cap": day.budget}
+    for step in range(49):
+        request = day.request()
+        if troubled:
+            day.budget *= 1.5 if step == 20 else 1
+            day.totals["cost"] *= 0.5 if step == 30 else 1  # a refund
+            request = day.request() | ({"forecast": None} if luck.random() < 0.3 else {})
+            request["totals"] |= {"conversions": step // 4, "matured_expected_conversions": step / 3}
+            request["totals"] |= {name: None for name in ("bid_sum", "price_sum") if luck.random() < 0.2}
+        if not troubled or step == 48 or (step > 3 and luck.random() > 0.2):
+            if troubled and step == 25:
+                client.post("/bid", json=request | {"target_cpa": 1})
+            answer = client.post("/bid", json=request).raise_for_status().json()
+            if answer["source"] == "model":
+                served[step] = model.states
+        day.play(answer["multiplier"], answer["spend_cap"])
+    return served, request["totals"]
+
+
+@pytest.mark.parametrize("troubled", [False, True])
+def test_the_record_gives_back_the_features_that_were_served(tmp_path, troubled):
+    model, names = Witness(), [" a ", "007", "it's\né"]
+    with service(tmp_path, model) as client:
+        days = {name: play(client, model, name, troubled) for name in names}
+        Campaign(client, period_id="replay:1").bid(5)
+    summary = prepare([tmp_path / "decisions"], tmp_path / "dataset")
+    assert "--with-replays keeps them): 1." in str(summary)
+
+    (periods,) = load_dataset(tmp_path / "dataset").groups
+    assert (sorted(periods.campaign_ids), set(periods.period_ids)) == (names, {"14.0"})
+    histories = closed_histories(periods, periods.table, Engine.as_logged(periods))
+    learnt = logged_episodes(Dataset((periods,))).states
+    for row, name in enumerate(periods.campaign_ids):
+        served, totals = days[name]
+        assert len(served) > 25
+        assert periods.table[row, :, Field.COST].sum() == pytest.approx(totals["cost"])
+        for step, states in served.items():
+            np.testing.assert_allclose(
+                observe(histories[row : row + 1, : step + 1], 4).states[0], states, atol=1e-5
+            )
+            if not troubled:
+                np.testing.assert_allclose(learnt[row, step], states[-1], atol=1e-5)
+
+
+def test_a_live_record_is_read_up_to_its_last_whole_line(tmp_path):
+    with service(tmp_path) as client:
+        campaign = Campaign(client)
+        answers = [campaign.bid(step) for step in (0, 1, 1, 2)]
+        wait_until(lambda: metric(client, "segb_decision_records_total", fate="written") == 3)
+        (path,) = (tmp_path / "decisions").iterdir()
+        whole = path.read_text()
+    assert json.loads(whole.splitlines()[-1])["multiplier"] == answers[-1]["multiplier"]
+    path.write_text(whole + whole[:40])
+    path.with_name("decisions-20270101T000000Z-empty.jsonl").touch()
+    assert prepare([path.parent], tmp_path / "dataset").step_rows == 2
+    path.write_text(whole.replace('"segb_record":1', '"segb_record":2'))
+    with pytest.raises(SegbError, match="a later segb"):
+        prepare([path.parent], tmp_path / "dataset")
+
+
+def test_workers_keep_the_record_within_its_limit_and_touch_nothing_else(tmp_path):
+    (tmp_path / "mine.jsonl").write_text("mine")
+    workers = [Segments(tmp_path, 6400), Segments(tmp_path, 6400)]
+    for number in range(400):
+        workers[number % 2].append(b"%049d\n" % number)
+        assert sum(path.stat().st_size for path in tmp_path.glob("decisions-*")) <= 6400 + 2 * 100
+    kept = {int(line) for path in tmp_path.glob("decisions-*") for line in path.read_text().split()}
+    assert set(range(300, 400)) <= kept and (tmp_path / "mine.jsonl").exists()
+
+
+def test_a_disk_that_fails_costs_records_and_no_bid(tmp_path):
+    (tmp_path / "decisions").write_text("in the way")
+    with service(tmp_path) as client:
+        assert Campaign(client).bid(1)["source"] == "model"
+        wait_until(lambda: metric(client, "segb_decision_records_total", fate="lost") == 1)
+        (tmp_path / "decisions").unlink()
+        Campaign(client).bid(1)
+        wait_until(lambda: metric(client, "segb_decision_records_total", fate="written") == 1)

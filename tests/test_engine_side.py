@@ -1,0 +1,124 @@
+"""The client, the example of an engine, and the AuctionNet adapter."""
+
+import re
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from threading import Thread
+
+import httpx
+import numpy as np
+import pytest
+
+from loadtest.processes import HOST
+from segb.auctionnet import SegbStrategy
+from segb.client import BidRequest, Client, RefusedError, StaleError, Totals, UnavailableError
+from tests.api.service import totals
+from tests.servers import segb_server
+
+KEY = "sesame"
+
+
+@pytest.fixture(scope="module")
+def url():
+    with segb_server(env={"SEGB_API_KEY": KEY}) as url:
+        yield url
+
+
+def request(name, step):
+    ids = {"campaign_id": name, "period_id": ".."}
+    return BidRequest(**ids, step=step, budget=1000, target_cpa=10, totals=Totals(**totals(step)))
+
+
+@contextmanager
+def flaky_proxy(url, faults, decided):
+    """It passes every request on, but meets each of the first answers with a fault."""
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            reply = httpx.post(url + self.path, content=body, headers=dict(self.headers))
+            decided.append(reply.json()["multiplier"])
+            if (status := faults.pop(0) if faults else 200) != "lost":
+                self.send_response(status)
+                self.end_headers()
+                self.wfile.write(reply.content)
+
+    with HTTPServer((HOST, 0), Proxy) as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://{HOST}:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def test_a_retry_gets_the_decision_that_was_lost(url):
+    decided = []
+    with (
+        flaky_proxy(url, ["lost", 503], decided) as proxy,
+        Client(proxy, KEY, timeout=30, patience=60) as client,
+    ):
+        assert [client.bid(request("retried", 3)).multiplier] * 3 == decided
+    with Client(url, KEY, timeout=30) as client:
+        assert len(client.history("retried", "..").steps) == 1
+
+
+def test_refusals_are_typed_and_ids_stay_text(url):
+    with Client(url, KEY, timeout=30) as client, ThreadPoolExecutor() as pool:
+        assert {answer.source for answer in pool.map(client.bid, [request("a/b?", 5)] * 4)} == {"model"}
+        with pytest.raises(StaleError) as stale:
+            client.bid(request("a/b?", 4))
+        failed, answered = client.bid_many([request("a/b?", 4), request("other", 4)])
+        assert (stale.value.latest_step, failed.error.status, answered.recorded) == (5, 409, True)
+        client.reset("a/b?", "..")
+        assert client.history("a/b?", "..") is None
+    with Client(url, "wrong") as client, pytest.raises(RefusedError, match="401"):
+        client.bid(request("a", 0))
+
+
+def test_a_silent_server_is_given_up_on():
+    with socket.create_server((HOST, 0)) as silent:
+        address = f"http://{HOST}:{silent.getsockname()[1]}"
+        with Client(address, timeout=0.05, patience=0.2) as client, pytest.raises(UnavailableError):
+            client.bid(request("a", 0))
+
+
+def test_the_example_engine_spends_its_budget_within_its_target(url):
+    example = Path(__file__).parents[1] / "docs/examples/engine.py"
+    printed = subprocess.check_output([sys.executable, example, url], env={"SEGB_API_KEY": KEY}, text=True)
+    spent, budget, conversions = map(float, re.findall(r"\d[\d.]*", printed))
+    assert 0.8 * budget < spent <= budget and spent / conversions < 22
+
+
+def auctionnet_day(strategy, offline, shown_share=1.0):
+    """The two harnesses hand their histories over in different ways."""
+    rng, history, multipliers, value = np.random.default_rng(0), [[] for _ in range(5)], [], 0
+    strategy.budget, strategy.cpa = 3000, 100
+    strategy.reset()
+    for step in range(48):
+        pvalues, prices = rng.uniform(1e-4, 1e-3, 10_000), rng.lognormal(-2.3, 0.4, 10_000)
+        bids = strategy.bidding(step, pvalues, pvalues / 10, *history)
+        won = (bids >= prices) & ((prices * (bids >= prices)).cumsum() <= strategy.remaining_budget)
+        shown = won & (rng.random(10_000) < shown_share)
+        converted = shown & (rng.random(10_000) < pvalues)
+        strategy.remaining_budget -= prices @ shown
+        impressions = (converted if offline else shown, converted)
+        arrays = ((pvalues, pvalues / 10), bids, (won, won, prices * won), impressions, prices)
+        for past, array in zip(history, arrays, strict=True):
+            past.append(np.array(array, float).T)
+        multipliers.append(bids[0] / pvalues[0])
+        value += pvalues @ shown
+    return multipliers, strategy.budget - strategy.remaining_budget, value
+
+
+def test_the_adapter_bids_alike_in_both_of_auctionnets_harnesses():
+    strategy = SegbStrategy()
+    full, offline = auctionnet_day(strategy, False), auctionnet_day(strategy, True)
+    assert offline[0] == pytest.approx(full[0])
+    for _, spent, value in (full, auctionnet_day(strategy, False, shown_share=0.6)):
+        assert 2700 < spent <= 3000 and spent / value < 110
+    assert len(strategy.bidding(0, [], [], [], [], [], [], [])) == 0

@@ -1,0 +1,101 @@
+"""The loop against a real server, whose model was trained on a market that has since shifted."""
+
+import shutil
+from contextlib import closing
+from dataclasses import replace
+
+import duckdb
+import numpy as np
+import pytest
+
+from segb.bidding.records import Field
+from segb.errors import SegbError
+from segb.rollout.commands import Rollback, StartSplit
+from segb.rollout.operator import Operator
+from segb_training.data.load import save_dataset
+from segb_training.data.reading.layout import Layout
+from segb_training.market.periods import Landscapes, concatenate
+from segb_training.market.simulate import simulate
+from segb_training.retrain import Retraining
+from tests.commands import TINY, segb
+from tests.servers import segb_server
+
+CHANGES = [change for change in TINY[1::2] if "width" not in change and "layers" not in change]
+CHANGES += ["hindsight.rounds=1", "hindsight.episodes=256", "hindsight.policy.learning_rate=5e-3"]
+
+
+def market(folder, price_levels):
+    """Sparse days, each with all its prices multiplied by its level."""
+    periods, days = simulate("sparse", len(price_levels), steps=12, seed=0), []
+    for number, level in enumerate(price_levels):
+        day = periods.take(np.flatnonzero(periods.period_ids == str(number)))
+        for field in (Field.MULTIPLIER, Field.COST, Field.BID_SUM, Field.PRICE_SUM, Field.BUDGET):
+            day = day.scaled(field, level)
+        outcomes = day.market.outcomes * np.float32([1, level, 1])
+        days.append(replace(day, landscapes=Landscapes(day.market.log_grid + np.log(level), outcomes)))
+    save_dataset(concatenate(days), folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def first_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("first")
+    segb("train", market(folder / "before", [1, 1]), "--out", folder / "model", *TINY)
+    return folder / "model"
+
+
+@pytest.fixture
+def url(first_model):
+    with segb_server("--model", first_model) as url:
+        yield url
+
+
+@pytest.fixture
+def operator(url):
+    with closing(Operator(url, None)) as operator:
+        yield operator
+
+
+def test_a_better_model_is_published_and_a_rollback_is_respected(tmp_path, url, operator):
+    before, shifted = operator.status().serving, market(tmp_path / "shifted", [0.2] * 3)
+    sets = [f"--set={change}" for change in CHANGES]
+    printed = segb("retrain", shifted, "--url", url, "--work-dir", tmp_path / "work", *sets).stdout
+    status = operator.status()
+    assert f"Published: {status.serving} scores" in printed and status.earlier == [before]
+    operator.send(Rollback())
+    assert Retraining([shifted], Layout(), tmp_path / "work", CHANGES, operator).run().action == "skipped"
+    assert operator.status().serving == before
+
+
+def test_a_model_that_learnt_a_passing_shift_is_refused(tmp_path, operator):
+    before, passing = operator.status(), market(tmp_path / "passing", [0.2, 0.2, 1])
+    verdict = Retraining([passing], Layout(), tmp_path / "work", CHANGES, operator).run()
+    assert (verdict.action, "scores" in verdict.reason) == ("refused", True), verdict
+    assert operator.status() == before
+
+
+@pytest.mark.parametrize("obstacle", ["no prices", "wins only", "a split"])
+def test_a_model_that_cannot_be_compared_or_deployed_goes_to_shadow(tmp_path, operator, obstacle):
+    before, shifted = operator.status().serving, market(tmp_path / "shifted", [0.2] * 3)
+    steps = shifted / "steps.parquet"
+    if obstacle == "a split":
+        operator.send(StartSplit(candidate="controller", share=0.1))
+    else:
+        columns = "* EXCLUDE price_sum" if obstacle == "no prices" else "*, true AS wins_only"
+        duckdb.execute(f"COPY (SELECT {columns} FROM '{shutil.move(steps, tmp_path)}') TO '{steps}'")
+    if obstacle == "no prices":
+        (shifted / "landscapes.parquet").unlink()
+    verdict = Retraining([shifted], Layout(), tmp_path / "work", CHANGES, operator).run()
+    status = operator.status()
+    assert (verdict.action, status.serving) == ("shadowed", before)
+    assert verdict.reason.startswith(status.shadow.version)
+    if obstacle == "wins only":
+        printed = segb("evaluate", shifted, "--report", tmp_path / "report.html").stdout
+        assert "Steps bid above the log: model" in printed
+        assert "say nothing about higher bids" in (tmp_path / "report.html").read_text()
+
+
+def test_a_work_folder_that_holds_other_files_is_left_alone(tmp_path, operator):
+    (tmp_path / "dataset").mkdir()
+    with pytest.raises(SegbError, match="would overwrite"):
+        Retraining([tmp_path / "logs"], Layout(), tmp_path, [], operator).run()

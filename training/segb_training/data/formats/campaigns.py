@@ -1,0 +1,67 @@
+"""The campaigns table, for logs that hold no budgets or targets."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from segb.errors import SegbError
+from segb_training.data.database import Connection
+from segb_training.data.reading.columns import ID, PERIOD, SETTING_COLUMNS, Column, LogFormat
+from segb_training.data.reading.files import find_logs
+from segb_training.data.reading.headers import Headers
+from segb_training.data.reading.layout import Layout
+from segb_training.data.reading.logs import Logs
+
+CAMPAIGNS = LogFormat(
+    "campaigns tables",
+    (
+        Column("campaign_id", ID),
+        Column("period_id", PERIOD, required=False),
+        *(replace(column, required=False) for column in SETTING_COLUMNS),
+    ),
+    adaptable=True,
+)
+
+
+def add_campaigns(connection: Connection, scratch: Path, layout: Layout, notes: list[str]) -> list[str]:
+    """Fill `campaigns`, and return the columns that it supplies. A row without a period holds for all."""
+    assert layout.campaigns
+    renamed = {
+        column.name: layout.columns[column.name]
+        for column in SETTING_COLUMNS
+        if column.name in layout.columns
+    }
+    # The log's name for the id is tried only if the table lacks segb's own.
+    tries = [
+        renamed,
+        renamed | {name: header for name, header in layout.columns.items() if name == "campaign_id"},
+    ]
+    paths = find_logs([layout.campaigns], notes)
+
+    def opened(names: dict[str, str]) -> Logs:
+        headers = Headers([CAMPAIGNS], names | layout.campaign_columns, flag="--campaign-column")
+        return Logs(
+            connection, scratch, paths, headers, layout.model_copy(update={"time_format": None}), notes
+        )
+
+    try:
+        logs = opened(tries[0])
+    except SegbError:
+        logs = opened(tries[1])
+    supplied = [column.name for column in SETTING_COLUMNS if logs.has(column.name)]
+    if not supplied:
+        raise SegbError(
+            f"{layout.campaigns} has neither budget nor target_cpa. It has "
+            f"{', '.join(logs.files[0].source.header)!r}. Name yours with --campaign-column NAME=HEADER."
+        )
+    logs.stage("campaign_rows")
+    for name in supplied:
+        logs.refuse(
+            f"""FROM campaign_rows QUALIFY {name} IS DISTINCT FROM
+                first({name}) OVER (PARTITION BY campaign_id, period_id ORDER BY file, record)""",
+            name,
+            "an earlier row gives campaign {campaign_id!r} another value. If it changes from period to "
+            "period, name the column that says when, with --campaign-column period_id=HEADER",
+        )
+    connection.execute("""CREATE TABLE campaigns AS
+        SELECT DISTINCT campaign_id, period_id, budget, target_cpa FROM campaign_rows""")
+    return supplied

@@ -1,0 +1,194 @@
+"""Impression logs, the project's and AuctionNet's, to the two tables.
+
+One pass sums the rows into `buckets`: one for each step, and lowest point of the grid that would have won.
+"""
+
+from segb.errors import SegbError
+from segb_training.data.database import first_row
+from segb_training.data.formats.landscapes import LOWEST_WINNING_POINT, add_landscapes
+from segb_training.data.formats.lengths import add_lengths
+from segb_training.data.reading.columns import (
+    AMOUNT,
+    AUCTIONNET_COLUMNS,
+    AUCTIONNET_STEPS,
+    BALANCE,
+    FLAG,
+    OWN_COLUMNS,
+    Column,
+    LogFormat,
+    Rule,
+)
+from segb_training.data.reading.logs import Logs
+
+LEAST_WINS = 100  # with no loss, for one campaign among others to count as logging only its wins
+
+IMPRESSIONS = LogFormat(
+    "impression logs",
+    (
+        *OWN_COLUMNS,
+        Column("pvalue", AMOUNT),
+        Column("price", AMOUNT, required=False, money="price"),
+        Column("bid", AMOUNT, required=False, money="price"),
+        Column("won", FLAG, required=False),
+        Column("cost", AMOUNT, required=False, money="cost"),
+        Column("conversions", AMOUNT, required=False),
+    ),
+    (
+        Rule("won = 0 AND cost > 0", "cost", "a lost auction costs {found}; expected 0 or empty"),
+        Rule(
+            "price IS NULL AND cost IS NULL AND coalesce(won = 1, bid IS NULL)",
+            "price",
+            "found {found}, expected the least winning bid. Only a lost auction, or a win with a cost, may lack it",
+        ),
+    ),
+    adaptable=True,
+)
+AUCTIONNET_IMPRESSIONS = LogFormat(
+    "AuctionNet impression logs",
+    (
+        *AUCTIONNET_COLUMNS,
+        Column("remaining_budget", BALANCE, header="remainingBudget"),
+        Column("pvalue", AMOUNT, header="pValue"),
+        Column("price", AMOUNT, header="leastWinningCost"),
+        Column("bid", AMOUNT, required=False),
+        Column("won", FLAG, header="xi"),
+        Column("shown", FLAG, header="isExposed"),
+        Column("cost", AMOUNT),
+        Column("conversions", AMOUNT, header="conversionAction"),
+    ),
+)
+
+
+def add_tables(logs: Logs) -> None:
+    if not logs.has("price") and not logs.has("cost"):
+        raise SegbError(
+            f"{logs.files[0].source.path}: the header lacks price, which impression logs need unless they have "
+            f"cost. It has {', '.join(logs.files[0].source.header)[:400]!r}. Name yours with --column price=HEADER."
+        )
+    connection = logs.connection
+    logs.load("buckets", _buckets(_auctions(logs), "target_cpa"))
+    connection.execute("""
+        CREATE TABLE grids AS
+        SELECT campaign_id, period_id, arg_min(target_cpa, (step, target_cpa)) AS grid_target,
+            min(target_cpa) < max(highest_target) AS target_changes
+        FROM buckets GROUP BY ALL
+    """)
+    if first_row(connection, "FROM grids WHERE target_changes"):  # a period's grid keeps to its first target
+        auctions = f"FROM ({_auctions(logs)}) JOIN grids USING (campaign_id, period_id)"
+        logs.load("buckets", _buckets(auctions, "grid_target"))
+    add_lengths(
+        logs, "SELECT campaign_id, period_id, step, unnest([steps, most_steps]) AS steps FROM buckets"
+    )
+    _add_steps(logs)
+    add_landscapes(connection)
+    _note_what_was_assumed(logs)
+
+
+def _auctions(logs: Logs) -> str:
+    if logs.format is AUCTIONNET_IMPRESSIONS:
+        return f"SELECT *, {AUCTIONNET_STEPS} AS steps, true AS told FROM log"
+    by_the_rule = "cost > 0 OR (bid > 0 AND bid >= price AND (cost IS NULL OR price = 0))"
+    return f"""
+        SELECT * REPLACE (shown AS won, coalesce(cost, price) AS cost, coalesce(price, if(shown, cost, NULL)) AS price)
+        FROM (
+            SELECT *, coalesce(won, {"true" if logs.layout.wins_only else by_the_rule}, false) AS shown,
+                shown OR won IS NOT NULL OR coalesce(cost, bid) IS NOT NULL AS told,
+                NULL::DOUBLE AS remaining_budget
+            FROM log
+        )"""
+
+
+def _buckets(auctions: str, target: str) -> str:
+    return f"""
+        SELECT campaign_id, period_id, step, {LOWEST_WINNING_POINT.format(target=target)} AS point,
+            count(*) AS row_count, sum(digest) AS digest, min(steps) AS steps, max(steps) AS most_steps,
+            min(budget) AS budget, max(budget) AS highest_budget, max(remaining_budget) AS remaining_budget,
+            min(target_cpa) AS target_cpa, max(target_cpa) AS highest_target,
+            fsum(pvalue) AS pvalues, fsum(price) AS prices, fsum(bid) AS bids, count(bid) AS bid_count,
+            sum(won::INT) AS wins, sum(told::INT) AS told, fsum(if(shown, cost, 0)) AS cost,
+            fsum(if(shown, pvalue, 0)) AS expected, fsum(if(shown, conversions, 0)) AS conversions,
+            count(conversions) AS counted, sum(conversions) AS all_conversions,
+            sum((shown AND conversions IS NULL)::INT) AS uncounted,
+            sum((conversions > 0 AND NOT shown)::INT) AS stray_conversions,
+            -- An empty bid is no bid, unless it won: then there was one, of unknown size.
+            sum((won AND bid IS NULL)::INT) AS unknown_bids,
+            fsum(if(won AND bid IS NULL, 0, pvalue)) AS bid_pvalues,
+            sum(twice_on_the_clock::INT) AS twice_on_the_clock
+        FROM ({auctions}) GROUP BY ALL"""
+
+
+def _add_steps(logs: Logs) -> None:
+    may_hide_losses = logs.format is IMPRESSIONS
+    logs.connection.execute(f"""
+        INSERT INTO steps BY NAME
+        WITH totals AS (
+            SELECT campaign_id, period_id, step, min(target_cpa) AS target_cpa, min(budget) AS budget,
+                max(remaining_budget) AS remaining, count(*) FILTER (point IS NULL) = 0 AS all_priced,
+                fsum(COLUMNS([
+                    'row_count', 'pvalues', 'prices', 'bids', 'bid_count', 'wins', 'cost', 'expected',
+                    'conversions', 'counted', 'uncounted', 'unknown_bids', 'bid_pvalues'
+                ]))
+            FROM buckets GROUP BY campaign_id, period_id, step
+        ), judged AS (
+            SELECT *, sum(bid_count) OVER period > 0 AS has_bids, sum(counted) OVER period > 0 AS has_conversions,
+                NOT bool_and(all_priced) OVER period AS hides_prices,
+                sum(row_count - wins) OVER campaign = 0
+                    AND (sum(wins) OVER campaign >= {LEAST_WINS} OR sum(row_count - wins) OVER () = 0) AS never_lost,
+                -- As in a trajectory, an AuctionNet log that starts late has the budget that was left then.
+                CASE WHEN min(step) OVER period > 0 THEN arg_min(remaining, step) OVER period END AS opening
+            FROM totals
+            WINDOW period AS (PARTITION BY campaign_id, period_id), campaign AS (PARTITION BY campaign_id)
+        )
+        SELECT campaign_id, period_id, step, length AS steps, target_cpa,
+            if(opening IS NULL, budget, greatest(opening, 0)) AS budget,
+            row_count AS opportunities, pvalues AS pvalue_sum, CASE WHEN all_priced THEN prices END AS price_sum,
+            CASE WHEN has_bids AND (unknown_bids = 0 OR bids > 0)
+                THEN if(bid_pvalues > 0, coalesce(bids, 0) / bid_pvalues, 0) END AS multiplier,
+            CASE WHEN has_bids AND unknown_bids = 0 THEN coalesce(bids, 0) END AS bid_sum,
+            CASE WHEN has_bids THEN wins END AS wins,
+            CASE WHEN has_bids THEN coalesce(cost, 0) END AS cost,
+            CASE WHEN has_bids THEN expected END AS expected_conversions,
+            CASE WHEN has_bids AND has_conversions AND uncounted = 0 THEN coalesce(conversions, 0) END AS conversions,
+            {may_hide_losses} AND (hides_prices OR never_lost) AS wins_only
+        FROM judged JOIN lengths USING (campaign_id, period_id);
+
+        -- Without bids, every row's conversions are what its ad would have had.
+        INSERT INTO calibration
+        SELECT sum(all_conversions), sum(pvalues)
+        FROM buckets SEMI JOIN (FROM steps WHERE wins IS NULL) USING (campaign_id, period_id, step)
+        WHERE counted = row_count AND (told = 0 OR wins = row_count)
+    """)
+
+
+def _note_what_was_assumed(logs: Logs) -> None:
+    with_bids = "FROM buckets SEMI JOIN (FROM steps WHERE wins >= 0) USING (campaign_id, period_id, step)"
+    by_step = "SELECT 1 FROM buckets GROUP BY campaign_id, period_id, step HAVING"
+    logs.note(
+        "SELECT DISTINCT campaign_id, period_id FROM steps WHERE wins IS NULL",
+        "Campaign periods without bids, whose multiplier and outcomes are unknown",
+    )
+    logs.note(
+        "SELECT sum(row_count) AS n FROM buckets HAVING sum(told) = 0",
+        "Rows that do not say who won, taken to be all auctions (set --wins-only if they are your wins)",
+        "sum(n)",
+    )
+    logs.note("FROM buckets WHERE point IS NULL", "Lost auctions without a price", "sum(row_count)")
+    logs.note(
+        with_bids, "Rows with an empty bid, read as no bid", "sum(row_count - bid_count - unknown_bids)"
+    )
+    logs.note(
+        with_bids,
+        "Rows with conversions but no shown ad, whose conversions are not counted",
+        "sum(stray_conversions)",
+    )
+    logs.note(
+        f"{by_step} min(file) < max(file)", "Steps with rows in several files, which are added together"
+    )
+    logs.note(
+        f"{by_step} min(budget) < max(highest_budget) OR min(target_cpa) < max(highest_target)",
+        "Steps in which the budget or target changes, which take the lowest",
+    )
+    if logs.format is AUCTIONNET_IMPRESSIONS:
+        late = "SELECT 1 FROM steps GROUP BY campaign_id, period_id HAVING min(step) > 0"
+        logs.note(late, "Campaign periods that start late, with the budget then left")
+    logs.note_times("buckets")

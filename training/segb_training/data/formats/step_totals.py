@@ -1,0 +1,67 @@
+"""Logs that hold totals for each step, or for shorter stretches, to the steps table."""
+
+from segb_training.data.formats.lengths import add_lengths
+from segb_training.data.reading.columns import AMOUNT, OWN_COLUMNS, Column, LogFormat, Rule
+from segb_training.data.reading.logs import Logs
+
+STEP_TOTALS = LogFormat(
+    "step totals",
+    (
+        *OWN_COLUMNS,
+        Column("opportunities", AMOUNT),
+        Column("pvalue_sum", AMOUNT),
+        Column("wins", AMOUNT),
+        Column("cost", AMOUNT, money="cost"),
+        Column("expected_conversions", AMOUNT),
+        Column("multiplier", AMOUNT, required=False, money="price"),
+        Column("conversions", AMOUNT, required=False),
+        Column("bid_sum", AMOUNT, required=False, money="price"),
+        Column("price_sum", AMOUNT, required=False, money="price"),
+        Column("forecast_opportunities", AMOUNT, required=False),
+        Column("forecast_mean_pvalue", AMOUNT, required=False),
+    ),
+    (Rule("wins > opportunities", "wins", "found {found}, which is more than the opportunities"),),
+    adaptable=True,
+)
+SUMMED = (
+    "opportunities",
+    "pvalue_sum",
+    "wins",
+    "cost",
+    "expected_conversions",
+    "conversions",
+    "bid_sum",
+    "price_sum",
+)
+
+
+def add_tables(logs: Logs) -> None:
+    logs.stage()
+    # Exports often overlap. Within one file, equal rows may be equal stretches of one step.
+    repeats = "SELECT rowid FROM records QUALIFY file > min(file) OVER (PARTITION BY campaign_id, digest)"
+    if not logs.timed:
+        repeats = "SELECT rowid FROM records QUALIFY row_number() OVER (PARTITION BY campaign_id, digest) > 1"
+    logs.note(repeats, "Repeated rows, counted once")
+    logs.connection.execute(f"DELETE FROM records WHERE rowid IN ({repeats})")
+    add_lengths(logs, "FROM records")
+    sums = ", ".join(f"CASE WHEN count({name}) = count(*) THEN fsum({name}) END AS {name}" for name in SUMMED)
+    logs.connection.execute(f"""
+        INSERT INTO steps BY NAME
+        SELECT campaign_id, period_id, step, min(length) AS steps,
+            min(budget) AS budget, min(target_cpa) AS target_cpa, {sums},
+            CASE WHEN count(applied) < count(*) THEN NULL WHEN min(applied) = max(applied) THEN min(applied)
+                ELSE coalesce(fsum(applied * pvalue_sum) / nullif(fsum(pvalue_sum), 0), min(applied)) END AS multiplier,
+            CASE WHEN count(*) = 1 THEN min(forecast_opportunities) END AS forecast_opportunities,
+            CASE WHEN count(*) = 1 THEN min(forecast_mean_pvalue) END AS forecast_mean_pvalue,
+            {logs.layout.wins_only} AS wins_only
+        FROM (
+            SELECT *, coalesce(multiplier, if(pvalue_sum > 0, bid_sum / pvalue_sum, bid_sum * 0)) AS applied
+            FROM records JOIN lengths USING (campaign_id, period_id)
+        )
+        GROUP BY campaign_id, period_id, step
+    """)
+    logs.note(
+        "SELECT 1 FROM records GROUP BY campaign_id, period_id, step HAVING count(*) > 1",
+        "Steps with several rows, which are added together",
+    )
+    logs.note_times("records")

@@ -1,0 +1,99 @@
+"""What a log's cell may hold, as SQL that turns it into a value."""
+
+import re
+from dataclasses import dataclass
+
+from segb_training.data.limits import LARGEST, MOST_STEPS
+from segb_training.data.reading.times import FIRST_DAY, LAST_DAY
+
+
+@dataclass(frozen=True)
+class Kind:
+    sql_type: str
+    parse: str  # SQL over the cell as `{text}`, `{number}`, `{date}` or `{moment}`. Null if it cannot be read
+    valid: str  # SQL over `{value}`, the parsed cell
+    expected: str  # completes "expected ..." in an error
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind
+    required: bool = True  # else the column may be absent and its cells empty
+    money: str = ""  # whose unit it is in: `price`, `cost` or `budget`
+    header: str = ""  # where that is not its name
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A kind of row to refuse."""
+
+    broken: str  # SQL over the row's values
+    column: str
+    problem: str  # formatted with the row's values
+
+
+@dataclass(frozen=True)
+class LogFormat:
+    title: str
+    columns: tuple[Column, ...]
+    rules: tuple[Rule, ...] = ()
+    adaptable: bool = False  # to a team's own names, units, timestamps and campaigns table
+
+
+def plain_name(header: str) -> str:
+    """`Campaign ID`, `campaign_id` and `campaignId` are one name."""
+    return re.sub(r"[\W_]", "", header.casefold()) or header
+
+
+def whole_number(lowest: int, highest: int) -> Kind:
+    valid = f"{{value}} BETWEEN {lowest} AND {highest} AND {{value}} = floor({{value}})"
+    return Kind("BIGINT", "{number}", valid, f"a whole number from {lowest} to {highest}")
+
+
+# 14.0 is the id 14, as a float wrote it. 007 stays as it is.
+_ID = r"""CASE WHEN regexp_matches({text}, '[\s.,\x{{a0}}]')
+    THEN nullif(regexp_replace(trim({text}, e' \t' || chr(160)), '^(\d+)[.,]0{{1,2}}$', '\1'), '')
+    ELSE nullif({text}, '') END"""
+_NOT_ROUNDED = r"NOT regexp_full_match({value}, '\d[.,]\d+[eE]\+\d+')"
+
+TEXT = Kind("VARCHAR", "{text}", "true", "text")
+ID = Kind("VARCHAR", _ID, _NOT_ROUNDED, "an id, with all of its digits")
+PERIOD = Kind("VARCHAR", f"coalesce({{date}}, {_ID})", _NOT_ROUNDED, "an id or a date")
+MOMENT = Kind(
+    "TIMESTAMPTZ",
+    "{moment}",
+    f"{{value}} BETWEEN TIMESTAMPTZ '{FIRST_DAY}' + INTERVAL 2 DAY AND TIMESTAMPTZ '{LAST_DAY}' - INTERVAL 2 DAY",
+    "a time such as 2027-01-31 14:05:00, or Unix time. --time-format reads other spellings",
+)
+NUMBER_ID = whole_number(0, 2**53)
+# DuckDB sorts NaN above every number, so the upper bounds refuse it too.
+AMOUNT = Kind("DOUBLE", "{number}", f"{{value}} BETWEEN 0 AND {LARGEST}", f"a number from 0 to {LARGEST}")
+POSITIVE = Kind(
+    "DOUBLE", "{number}", f"{{value}} > 0 AND {{value}} <= {LARGEST}", f"a number above 0 and up to {LARGEST}"
+)
+BALANCE = Kind("DOUBLE", "{number}", f"abs({{value}}) <= {LARGEST}", f"a number up to {LARGEST}")
+FLAG = Kind(
+    "BOOLEAN",
+    "coalesce({number}, try_cast(trim({text}) AS BOOLEAN)::DOUBLE)",
+    "{value} IN (0, 1)",
+    "0, 1, true, false, yes or no",
+)
+
+TIMESTAMP = Column("timestamp", MOMENT)  # stands for the three columns below
+PLACE_COLUMNS = (
+    Column("period_id", PERIOD),
+    Column("step", whole_number(0, MOST_STEPS - 1)),
+    Column("steps", whole_number(1, MOST_STEPS), required=False),
+)
+SETTING_COLUMNS = (Column("budget", AMOUNT, money="budget"), Column("target_cpa", POSITIVE, money="budget"))
+OWN_COLUMNS = (Column("campaign_id", ID), *PLACE_COLUMNS, *SETTING_COLUMNS)
+
+AUCTIONNET_STEPS = 48
+AUCTIONNET_COLUMNS = (
+    Column("campaign_id", NUMBER_ID, header="advertiserNumber"),
+    Column("period_id", NUMBER_ID, header="deliveryPeriodIndex"),
+    Column("step", whole_number(0, AUCTIONNET_STEPS - 1), header="timeStepIndex"),
+    Column("budget", AMOUNT),
+    Column("target_cpa", POSITIVE, header="CPAConstraint"),
+)

@@ -1,0 +1,48 @@
+"""From the paths and patterns that were given to log files."""
+
+import glob
+from collections.abc import Sequence
+from pathlib import Path
+
+from segb.errors import SegbError
+
+CSV, JSON, PARQUET = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson", ".json"), (".parquet", ".pq")
+COMPRESSED = (".gz", ".zst", ".bz2", ".xz")
+FOUND_IN_FOLDERS = (".csv", ".tsv", *JSON, *PARQUET)
+
+
+def suffixes(path: Path) -> tuple[str, str]:
+    """Of the content, and of the compression if there is one."""
+    name = Path(path.name.lower())
+    return (Path(name.stem).suffix, name.suffix) if name.suffix in COMPRESSED else (name.suffix, "")
+
+
+def find_logs(given: Sequence[Path], notes: list[str]) -> list[Path]:
+    """The files named or matched, and the logs anywhere under the folders."""
+    logs: list[Path] = []
+    for name in given:
+        # `Path.glob` takes no absolute pattern.
+        paths = [name] if name.exists() else sorted(map(Path, glob.glob(str(name), recursive=True)))  # noqa: PTH207
+        if not paths:
+            raise SegbError(f"There is no file {name}.")
+        for path in paths:
+            logs += _under(path, notes) if path.is_dir() else [path]
+    if not logs:
+        raise SegbError("No logs were given.")
+    return logs
+
+
+def _under(folder: Path, notes: list[str]) -> list[Path]:
+    """Names that begin with a dot or an underscore are a warehouse's own, such as `_SUCCESS`."""
+    files = [
+        file
+        for file in sorted(folder.rglob("*"))
+        if not file.is_dir() and not any(part[0] in "._" for part in file.relative_to(folder).parts[:-1])
+    ]
+    found = [file for file in files if suffixes(file)[0] in FOUND_IN_FOLDERS and file.name[0] not in "._"]
+    if not found:
+        raise SegbError(f"{folder} holds no logs ({', '.join(FOUND_IN_FOLDERS)}).")
+    if others := sorted(set(folder.rglob("*.*")) - set(found) - {file.parent for file in files}):
+        names = ", ".join(str(file.relative_to(folder)) for file in others[:5])
+        notes.append(f"Skipped in {folder}, as not named like a log: {len(others):,}, such as {names}.")
+    return found

@@ -1,0 +1,81 @@
+"""How a team's logs differ from segb's own: the options of `segb prepare`, from flags or a TOML file."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from segb.errors import SegbError
+from segb_training.data.limits import MOST_STEPS
+
+Unit = Literal["plain", "cpm", "micros", "cpm-micros"]
+DIVISORS: dict[Unit, int] = {"plain": 1, "cpm": 10**3, "micros": 10**6, "cpm-micros": 10**9}
+
+
+class Layout(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    columns: dict[str, str] = {}  # the log's header for each of segb's names
+    campaigns: Path | None = None
+    campaign_columns: dict[str, str] = {}  # the same for that table, where it differs from the log
+    price_unit: Unit = "plain"
+    cost_unit: Unit | None = None  # the price's, unless given
+    budget_unit: Literal["plain", "micros"] = "plain"
+    time_zone: str | None = None
+    clock_zone: str | None = None  # of timestamps that state none. It is `time_zone`, unless given
+    time_format: str | None = None
+    date_order: Literal["day-first", "month-first"] | None = None
+    steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] | None = None
+    step_minutes: Annotated[float, Field(ge=0.25, le=1440)] | None = None
+    decimal: Literal["point", "comma"] | None = None
+    wins_only: bool = False
+    with_replays: bool = False
+
+    @field_validator("price_unit", "cost_unit", "budget_unit", mode="before")
+    @classmethod
+    def _in_any_case(cls, unit: object) -> object:
+        return unit.lower() if isinstance(unit, str) else unit
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.steps and self.step_minutes:
+            raise ValueError("give steps or step_minutes, not both")
+        return self
+
+    @property
+    def wants_timestamps(self) -> bool:
+        return "timestamp" in self.columns or bool(self.time_zone or self.clock_zone or self.step_minutes)
+
+    def divisor(self, money: str) -> int:
+        units = {
+            "price": self.price_unit,
+            "cost": self.cost_unit or self.price_unit,
+            "budget": self.budget_unit,
+        }
+        return DIVISORS[units[money]]
+
+
+def read_layout(config: Path | None, flags: Mapping[str, Any]) -> Layout:
+    """A flag wins over the file. A path in the file is relative to the file."""
+    values: dict[str, Any] = {}
+    if config:
+        try:
+            values = tomllib.loads(config.read_text("utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise SegbError(f"Cannot read {config}: {error}") from error
+        values = {name.replace("-", "_"): value for name, value in values.items()}
+        if isinstance(values.get("campaigns"), str):
+            values["campaigns"] = config.parent / Path(values["campaigns"]).expanduser()
+    for name, value in flags.items():
+        if isinstance(value, dict) and isinstance(values.get(name), dict):
+            values[name] |= value
+        elif value not in (None, {}) and value is not False:
+            values[name] = value
+    try:
+        return Layout.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "options"
+        raise SegbError(f"{f'{config} or a flag: ' if config else ''}{where}: {first['msg']}.") from error

@@ -1,0 +1,206 @@
+"""A file of any type as a table of cells. Cells are named by position, so no header reaches the SQL bare."""
+
+import csv
+import glob
+import io
+import lzma
+import shutil
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import BinaryIO
+from urllib.parse import unquote
+
+import duckdb
+from xopen import xopen
+
+from segb.errors import SegbError
+from segb.recording.segments import is_segment
+from segb_training.data.database import Connection, literal
+from segb_training.data.reading.files import JSON, PARQUET, suffixes
+
+DELIMITERS = ",;\t|"
+MOST_TITLE_ROWS = 50
+NATIVE_COMPRESSION = {"": "uncompressed", ".gz": "gzip", ".zst": "zstd"}
+EXACT_NUMBERS = ("DOUBLE", "BIGINT", "INTEGER", "SMALLINT", "TINYINT")
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass
+class Source:
+    path: Path  # as the user knows it
+    readable: Path  # the same, or a copy that DuckDB can read
+    header: list[str] = field(default_factory=list)
+    numeric: set[int] = field(default_factory=set)  # the cells that are numbers already
+    delimiter: str = ","
+
+    def cells(self, positions: Sequence[int], numbered: bool) -> str:
+        """A query for `cell_N` at each position, and if `numbered` for `record`, which counts from 1."""
+        raise NotImplementedError
+
+    def place(self, record: int) -> str:
+        return f"{self.path}, row {record}"
+
+    def explain(self, error: duckdb.Error) -> SegbError:
+        cause = str(error).split("Possible")[0].split("\nLINE")[0].strip()
+        return SegbError(f"Cannot read {self.path}: {cause[:500]}")
+
+    @property
+    def partitions(self) -> dict[str, str]:
+        """A warehouse keeps a column in folder names, as in `day=2027-01-01/part-0.parquet`."""
+        pairs = (part.partition("=") for part in self.path.absolute().parent.parts)
+        return {name: unquote(value) for name, equals, value in pairs if equals and value != NULL_PARTITION}
+
+    @property
+    def _file(self) -> str:
+        return literal(glob.escape(str(self.readable.absolute())))
+
+    @property
+    def _options(self) -> str:
+        return f"compression = '{NATIVE_COMPRESSION[suffixes(self.readable)[1]]}', hive_partitioning = false"
+
+
+@dataclass
+class CsvSource(Source):
+    header_row: int = 1
+
+    def read_header(self, known_names: Callable[[list[str]], int]) -> None:
+        """The header is the first of the top rows, under whichever delimiter, with the most known names."""
+        with self._text() as text:
+            lines = list(islice(text, MOST_TITLE_ROWS))
+            rows = [
+                (row, delimiter, [cell.strip().strip('"') for cell in cells])
+                for delimiter in DELIMITERS
+                for row, cells in enumerate(csv.reader(lines, delimiter=delimiter), start=1)
+            ]
+        if not any(any(cells) for _, _, cells in rows):
+            raise SegbError(f"{self.path} is empty.")
+        self.header_row, self.delimiter, self.header = max(
+            rows, key=lambda each: (known_names(each[2]), len(each[2]), -each[0])
+        )
+
+    def cells(self, positions: Sequence[int], numbered: bool) -> str:
+        columns = ", ".join(f"cell_{position}: 'VARCHAR'" for position in range(len(self.header)))
+        return f"""
+            SELECT {_names(positions)}{", ordinality AS record" * numbered}
+            FROM read_csv(
+                {self._file}, columns = {{{columns}}}, delim = {literal(self.delimiter)}, {self._options},
+                skip = {self.header_row - 1}, header = true, auto_detect = false, quote = '"', escape = '"'
+            ){" WITH ORDINALITY" * numbered}"""
+
+    def place(self, record: int) -> str:
+        """Rows are numbered as in a spreadsheet. DuckDB counts neither blank lines nor those at the top."""
+        with self._text() as text:
+            row = next(islice((row for row, cells in self._rows(text) if cells), record - 1, None), record)
+        return f"{self.path}, row {row}"
+
+    def explain(self, error: duckdb.Error) -> SegbError:
+        """Name the row and column at which the file stops being a table."""
+        width = len(self.header)
+        with self._text() as text:
+            for row, cells in self._rows(text):
+                if cells and len(cells) != width:
+                    column = self.header[len(cells)] if len(cells) < width else width + 1
+                    return SegbError(
+                        f"{self.path}, row {row}, column {column}: the header has {width} cells and this "
+                        f"row has {len(cells)}: {self.delimiter.join(cells)[:200]!r}."
+                    )
+            if isinstance(text.newlines, tuple):
+                return SegbError(f"{self.path} mixes line endings {text.newlines}. Save it with one kind.")
+        return super().explain(error)
+
+    def _rows(self, text: io.TextIOWrapper) -> Iterator[tuple[int, list[str]]]:
+        return islice(enumerate(csv.reader(text, delimiter=self.delimiter), start=1), self.header_row, None)
+
+    @contextmanager
+    def _text(self) -> Iterator[io.TextIOWrapper]:
+        try:
+            with _opened(self.path) as stream, io.TextIOWrapper(stream, "utf-8-sig") as text:
+                yield text
+        except UnicodeDecodeError as error:
+            raise SegbError(f"{self.path} is not UTF-8 text. Save it as UTF-8 CSV.") from error
+        except csv.Error as error:
+            raise SegbError(f"Cannot read {self.path}: {error}") from error
+
+
+class JsonSource(Source):
+    def read_header(self, connection: Connection) -> None:
+        """From every line, since a key such as `conversions` may first turn up late."""
+        objects = f"read_json_objects({self._file}, {self._json_options})"
+        keys = connection.execute(f"SELECT DISTINCT unnest(json_keys(json)) FROM {objects} ORDER BY 1")
+        self.header = [key for (key,) in keys.fetchall()]
+
+    def cells(self, positions: Sequence[int], numbered: bool) -> str:
+        columns = ", ".join(f"{literal(self.header[position])}: 'VARCHAR'" for position in positions)
+        return f"""FROM read_json({self._file}, columns = {{{columns}}}, records = true, {self._json_options})
+            {"WITH ORDINALITY" * numbered} AS source({_names(positions)}{", record" * numbered})"""
+
+    @property
+    def _json_options(self) -> str:
+        shape = "auto" if suffixes(self.path)[0] == ".json" else "newline_delimited"
+        return f"format = '{shape}', {self._options}"
+
+
+class ParquetSource(Source):
+    def read_header(self, connection: Connection) -> None:
+        described = connection.execute(f"DESCRIBE FROM {self._table}").fetchall()
+        self.header = [name for name, *_ in described]
+        self.numeric = {position for position, (_, kind, *_) in enumerate(described) if kind in EXACT_NUMBERS}
+
+    def cells(self, positions: Sequence[int], numbered: bool) -> str:
+        cells = (f"cell_{at}{'' if at in self.numeric else '::VARCHAR'} AS cell_{at}" for at in positions)
+        return f"""SELECT {", ".join(cells)}{", file_row_number + 1 AS record" * numbered}
+            FROM {self._table} AS source({_names(range(len(self.header)))})"""
+
+    @property
+    def _table(self) -> str:
+        return f"read_parquet({self._file}, hive_partitioning = false, binary_as_string = true)"
+
+
+def open_source(
+    connection: Connection, scratch: Path, path: Path, known_names: Callable[[list[str]], int]
+) -> Source:
+    content, compression = suffixes(path)
+    if content in (".zip", ".tar", ".tgz", ".xls", ".xlsx", ".ods"):
+        raise SegbError(
+            f"{path} is not CSV, TSV, JSON Lines or Parquet. Unpack it, or save it as one of them."
+        )
+    unreadable = compression not in NATIVE_COMPRESSION or (compression and content in PARQUET)
+    readable = _copy(path, scratch) if unreadable or is_segment(path) else path
+    if content not in (*JSON, *PARQUET):
+        text = CsvSource(path, readable)
+        text.read_header(known_names)
+        return text
+    source = JsonSource(path, readable) if content in JSON else ParquetSource(path, readable)
+    try:
+        source.read_header(connection)
+    except duckdb.Error as error:
+        raise source.explain(error) from error
+    return source
+
+
+def _copy(path: Path, scratch: Path) -> Path:
+    """Uncompressed. A server may be adding to its record, so that is cut after its last whole line."""
+    with _opened(path) as stream, NamedTemporaryFile(dir=scratch, delete=False) as copy:
+        if is_segment(path):
+            copy.writelines(line for line in stream if line.endswith(b"\n"))
+        else:
+            shutil.copyfileobj(stream, copy)
+    return Path(copy.name)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with xopen(path, "rb", threads=0) as stream:
+            yield stream
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise SegbError(f"Cannot read {path}: {error}") from error
+
+
+def _names(positions: Sequence[int]) -> str:
+    return ", ".join(f"cell_{position}" for position in positions)

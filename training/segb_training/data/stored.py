@@ -1,0 +1,98 @@
+"""A dataset on disk. Only the list of its campaign periods is held; their rows are loaded in parts."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from segb.bidding.records import Flags
+from segb.bidding.timeline import TICKS
+from segb.errors import SegbError
+from segb_training.data.checks import check_steps, open_steps
+from segb_training.data.database import scratch_database
+from segb_training.data.dataset import Dataset, sorted_naturally
+from segb_training.data.load import Columns, load_periods
+from segb_training.data.tables import LANDSCAPES_FILE, QUIET_END, STEPS_FILE
+from segb_training.market.periods import Indices
+from segb_training.stream import Stream
+
+VALIDATION_SHARE = 0.15
+PART_PERIODS = 8192  # of 48 steps, and fewer of longer ones. With landscapes that is 0.5 GB
+
+
+@dataclass(frozen=True)
+class StoredDataset:
+    folder: Path
+    keys: Columns  # campaign_id, period_id, length, logged_steps and wins_only of each campaign period
+    has_landscapes: bool
+
+    @classmethod
+    def open(cls, folder: Path) -> "StoredDataset":
+        with scratch_database() as (connection, _):
+            open_steps(connection, folder)
+            check_steps(connection)
+            keys = connection.execute(f"""
+                SELECT campaign_id, period_id,
+                    greatest(coalesce(max(steps), max(max(step)) OVER () + 1), max(step) + 1)::INT AS length,
+                    if(max(step) + 1 >= {1 - QUIET_END} * length, length, max(step) + 1)::INT AS logged_steps,
+                    coalesce(max(wins_only) > 0, false) AS wins_only
+                FROM steps GROUP BY campaign_id, period_id ORDER BY period_id, campaign_id
+            """).fetchnumpy()
+        return cls(folder, dict(keys), (folder / LANDSCAPES_FILE).exists())
+
+    def __len__(self) -> int:
+        return len(self.keys["length"])
+
+    @property
+    def finished(self) -> Flags:
+        return np.asarray(self.keys["logged_steps"] == self.keys["length"])
+
+    def take(self, rows: Flags | Indices) -> "StoredDataset":
+        return replace(self, keys={name: values[rows] for name, values in self.keys.items()})
+
+    def split(self) -> tuple["StoredDataset", "StoredDataset"]:
+        """Training and validation. The latest periods validate or, of a single period, the last campaigns."""
+        ids = self.keys["period_id" if len(set(self.keys["period_id"])) > 1 else "campaign_id"]
+        ordered = sorted_naturally(ids)
+        if len(ordered) < 2:
+            raise SegbError("Training needs two periods or two campaigns at least, to validate on one.")
+        latest = set(ordered[-max(1, round(VALIDATION_SHARE * len(ordered))) :])
+        held = np.array([name in latest for name in ids])
+        return self.take(~held), self.take(held)
+
+    def sample(self, most: int) -> "StoredDataset":
+        """At most this many periods of 48 steps, and the same ones each time."""
+        return self.take(self._parts(most, seed=0)[0])
+
+    def stream(self, seed: int) -> Stream[Dataset]:
+        parts = self._parts(PART_PERIODS, seed)
+        return Stream(len(parts), lambda index: self.take(parts[index]).load())
+
+    def load(self) -> Dataset:
+        return load_periods(self.folder, self.keys, self.has_landscapes)
+
+    def fingerprint(self) -> str:
+        """A hash of the files, and of which periods are taken."""
+        digest = hashlib.sha256(self.period_names())
+        for table in (self.folder / STEPS_FILE, self.folder / LANDSCAPES_FILE):
+            for path in filter(Path.is_file, [table, *sorted(table.rglob("*.parquet"))]):
+                with path.open("rb") as file:
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()
+
+    def period_names(self) -> bytes:
+        return "\0".join([*self.keys["campaign_id"], *self.keys["period_id"]]).encode()
+
+    def _parts(self, most: int, seed: int) -> list[Indices]:
+        """Random parts of even size, each in the dataset's own order."""
+        count = min(-(-int(np.maximum(self.keys["length"], TICKS).sum()) // (most * TICKS)), len(self))
+        return [
+            np.sort(part)
+            for part in np.array_split(np.random.default_rng(seed).permutation(len(self)), count)
+        ]
+
+
+def load_dataset(folder: Path) -> Dataset:
+    """All of it at once."""
+    return StoredDataset.open(folder).load()

@@ -1,0 +1,65 @@
+"""The flags that describe a team's logs, which `segb prepare` and `segb retrain` share."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from segb.errors import SegbError
+from segb_training.data.reading.layout import read_layout
+
+FLAGS: dict[str, tuple[Any, str]] = {
+    "config": (Path | None, "A TOML file of these options."),
+    "column": (list[str] | None, "The log's header for one of segb's names: pvalue=pCVR."),
+    "campaigns": (Path | None, "A table of each campaign's budget and target_cpa."),
+    "campaign_column": (list[str] | None, "As --column, for that table."),
+    "price_unit": (str | None, "Of prices and bids: plain, cpm, micros or cpm-micros."),
+    "cost_unit": (str | None, "Of costs, if it is not that of prices."),
+    "budget_unit": (str | None, "Of budgets and targets: plain or micros."),
+    "time_zone": (str | None, "Cut timestamps into this zone's days: Europe/Berlin."),
+    "clock_zone": (str | None, "The zone of timestamps that state none, if it is another."),
+    "time_format": (str | None, "A strptime pattern for unusual timestamps."),
+    "date_order": (str | None, "For dates such as 01/02/2027: day-first or month-first."),
+    "steps": (int | None, "Steps in a period, where the log does not say."),
+    "step_minutes": (float | None, "Steps of a fixed length, so that a 25-hour day has more."),
+    "decimal": (str | None, "The decimal mark, where the file does not show it: point or comma."),
+    "wins_only": (bool, "The log holds only the auctions that were won."),
+    "with_replays": (bool, "Keep a decision record's replays and load tests."),
+}
+
+
+def with_layout_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer these flags in place of the command's `layout` parameter."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        flags = {name: arguments.pop(name) for name in FLAGS}
+        for name in ("column", "campaign_column"):
+            flags[f"{name}s"] = dict(map(_pair, flags.pop(name) or []))
+        command(layout=read_layout(flags.pop("config"), flags), **arguments)
+
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "layout"]
+    added = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=False if kind is bool else None,
+            annotation=Annotated[
+                kind, Option(f"--{name.replace('_', '-')}", help=meaning, rich_help_panel="Your logs")
+            ],
+        )
+        for name, (kind, meaning) in FLAGS.items()
+    ]
+    vars(run)["__signature__"] = inspect.Signature([*own, *added])
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *added]}
+    return run
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, _, header = text.partition("=")
+    if not header.strip():
+        raise SegbError(f"{text!r} names no header. Write segb's name, then yours: pvalue=pCVR.")
+    return name.strip(), header.strip()

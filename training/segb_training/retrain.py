@@ -1,0 +1,142 @@
+"""`segb retrain`: prepare, fine-tune the serving model, compare the two, and publish the better."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from segb.errors import SegbError
+from segb.rollout.commands import Deploy, Shadow
+from segb.rollout.operator import Operator
+from segb.runtime.bundle import Bundle, checksum, read_bundle
+from segb.runtime.onnx_model import OnnxModel
+from segb_training.data.prepare import prepare
+from segb_training.data.reading.layout import Layout
+from segb_training.data.stored import PART_PERIODS, StoredDataset
+from segb_training.data.tables import STEPS_FILE
+from segb_training.evaluation.bidders import model_bidder
+from segb_training.evaluation.evaluate import VALIDATION_SCALES, run_trials, summarise
+from segb_training.market.knowledge import knowledge_of, without_guesswork
+from segb_training.settings import fine_tuning
+from segb_training.train import Job, train
+
+LEAST_PERIODS = 30  # held out, for a comparison to count
+OWN_FILE = ".segb-retrain"  # marks the work folder, and holds a hash of the periods last learnt from
+
+
+@dataclass(frozen=True)
+class Verdict:
+    action: Literal["published", "shadowed", "refused", "skipped"]
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.action.capitalize()}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Retraining:
+    logs: Sequence[Path]  # or one dataset
+    layout: Layout
+    work: Path
+    changes: Sequence[str]  # to the settings
+    operator: Operator
+
+    def run(self) -> Verdict:
+        self.operator.status()  # a wrong address or key is reported before the work, not after it
+        last = self._claim_the_folder()
+        stored = self._dataset()
+        stored = stored.take(stored.finished)
+        if len(stored) < 3:
+            return Verdict("skipped", "fewer than three campaign periods have finished.")
+        stored = without_guesswork(stored)
+        periods = checksum(stored.period_names() + repr(list(self.changes)).encode())
+        if last.read_text() == periods:  # or it would undo an operator's rollback
+            return Verdict("skipped", "no period has finished since the last run.")
+        verdict = self._learn_and_publish(stored)
+        last.write_text(periods)
+        return verdict
+
+    def _learn_and_publish(self, stored: StoredDataset) -> Verdict:
+        # Training chooses among its stages on periods of its own, so it would pass any test on those.
+        earlier, latest = stored.split()
+        shutil.rmtree(self.work / "serving", ignore_errors=True)
+        serving = self.operator.download_serving(self.work / "serving")
+        settings = fine_tuning(serving.manifest.settings).changed(self.changes)
+        shutil.rmtree(self.work / "candidate" / "tensorboard", ignore_errors=True)
+        train(
+            earlier,
+            Job(settings, f"retrained-{datetime.now(UTC):%Y%m%d}", init=serving),
+            self.work / "candidate",
+        )
+        candidate = read_bundle(self.work / "candidate")
+        version, old = candidate.manifest.model_version, serving.manifest.model_version
+        if candidate.manifest.validation["stage"] == "init":
+            return Verdict("refused", f"no stage of fine-tuning validated as well as {old}.")
+
+        lead, finding = _compare(candidate, serving, earlier, latest)
+        if lead is not None and lead < 0:
+            return Verdict("refused", f"{version} {finding}.")
+        model = self.operator.upload(candidate)
+        status = self.operator.status()
+        if lead is not None and not status.split and status.serving == old:
+            self.operator.send(Deploy(model=model, replacing=old))
+            return Verdict("published", f"{version} {finding}.")
+        self.operator.send(Shadow(model=model))
+        obstacle = (
+            ""
+            if lead is None
+            else ", but a split is running"
+            if status.split
+            else f", but {old} no longer serves"
+        )
+        return Verdict("shadowed", f"{version} {finding}{obstacle}.")
+
+    def _claim_the_folder(self) -> Path:
+        """Its subfolders are overwritten, so it must be new, empty or retraining's own."""
+        own = self.work / OWN_FILE
+        try:
+            self.work.mkdir(parents=True, exist_ok=True)
+            if not own.exists() and any(
+                (self.work / name).exists() for name in ("dataset", "serving", "candidate")
+            ):
+                raise SegbError(
+                    f"Retraining would overwrite files in {self.work}. Choose another --work-dir."
+                )
+            own.touch()
+        except OSError as error:
+            raise SegbError(f"Cannot write to {self.work}: {error.strerror}.") from error
+        return own
+
+    def _dataset(self) -> StoredDataset:
+        if len(self.logs) == 1 and (self.logs[0] / STEPS_FILE).exists():
+            return StoredDataset.open(self.logs[0])
+        print(prepare(self.logs, self.work / "dataset", self.layout), flush=True)
+        return StoredDataset.open(self.work / "dataset")
+
+
+def _compare(
+    candidate: Bundle, serving: Bundle, earlier: StoredDataset, latest: StoredDataset
+) -> tuple[float | None, str]:
+    """The candidate's lead in share of oracle, or None if there is no way to tell; and the same in words."""
+    if len(latest) < LEAST_PERIODS:
+        return (
+            None,
+            f"cannot be compared on {len(latest)} held-out campaign periods; it takes {LEAST_PERIODS}",
+        )
+    held_out = latest.sample(PART_PERIODS).load()
+    knowledge = knowledge_of(earlier.sample(PART_PERIODS).load(), held_out)
+    if knowledge.landscapes == "none":
+        return None, "cannot be compared, since the logs do not tell what other bids would have won"
+    bidders = {"model": model_bidder(OnnxModel(candidate)), "serving": model_bidder(OnnxModel(serving))}
+    summary = summarise(run_trials(knowledge.add_to(held_out), bidders, VALIDATION_SCALES))
+    ours, theirs = (summary["mean"][name]["share_of_oracle"] for name in bidders)
+    if not ours and not theirs:
+        return None, "cannot be compared, since nothing can be scored in the held-out periods"
+    lead = summary["model_lead"]["serving"]
+    return lead["lead"], (
+        f"scores {ours:.3f} of oracle against {theirs:.3f} for {serving.manifest.model_version} "
+        f"(difference {lead['low']:+.3f} to {lead['high']:+.3f}, on {knowledge.landscapes} landscapes of "
+        f"{len(held_out):,} held-out campaign periods)"
+    )
