@@ -22,8 +22,8 @@ lint: .venv/.all
 starter: .venv/.all
 	$(BIN)/segb simulate --market mixed --periods 70 --out runs/starter-data
 	$(BIN)/segb train runs/starter-data --name starter --out service/segb/starter \
-		--set hindsight.rounds=4 --set hindsight.episodes=6144 --set hindsight.policy.updates=3000 \
-		--set hindsight.grpo.updates=1800
+		--set hindsight.episodes=6144 --set hindsight.policy.updates=3000 \
+		--set hindsight.grpo.updates=1800 --set hindsight.fault_rate=1
 	rm -r service/segb/starter/tensorboard
 
 $(BIN)/pip:

@@ -42,7 +42,9 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> list[str]:
-    dataset = load_dataset(options.dataset) if options.dataset else simulate("sparse", 2, 48, seed=1)
+    dataset = (
+        load_dataset(options.dataset) if options.dataset else Dataset((simulate("sparse", 2, 48, seed=1),))
+    )
     misses = []
     with ExitStack() as stack:
         redis = FailingRedis(stack)

@@ -91,4 +91,12 @@ def _step_totals(*arrays: Floats, all_shown: bool) -> list[float]:
     pvalue_info, bids, auctions, impressions, prices = arrays
     pvalues, (won, _, cost) = pvalue_info.reshape(-1, 2)[:, 0], auctions.reshape(-1, 3).T
     shown = won if all_shown else impressions.reshape(-1, 2)[:, 0]
-    return [len(pvalues), won.sum(), cost @ shown, pvalues @ shown, pvalues.sum(), bids.sum(), prices.sum()]
+    return [
+        len(pvalues),
+        won.sum(),
+        np.dot(cost, shown),
+        np.dot(pvalues, shown),
+        pvalues.sum(),
+        bids.sum(),
+        prices.sum(),
+    ]

@@ -60,13 +60,16 @@ class StaleError(RefusedError):
 
 
 class Client:
-    """Retries a request unchanged, for up to `patience` seconds. That is safe: the server repeats the decision
-    that it has stored for a step, and refuses a step that has passed. Threads may share a client."""
+    """Retries a request unchanged, for up to `patience` seconds. That is safe: the server repeats the
+    decision that it has stored for a step, and refuses a step that has passed.
+
+    Threads may share a client.
+    """
 
     def __init__(
         self, url: str, api_key: str | None = None, *, timeout: float = 1.0, patience: float = 5.0
     ) -> None:
-        headers = {"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
+        headers = {b"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
         self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout)
         if self._http.base_url.scheme not in ("http", "https"):
             raise httpx.InvalidURL("it must begin with http:// or https://")
@@ -77,7 +80,7 @@ class Client:
         return BidResponse.model_validate_json(reply.content)
 
     def bid_many(self, requests: Sequence[BidRequest]) -> list[BidResponse | FailedItem]:
-        """Answers in the same order. Send each campaign once: after a retry, its earlier steps would be stale."""
+        """Answers in order. Send each campaign once: after a retry, its earlier steps would be stale."""
         answers = []
         for start in range(0, len(requests), BATCH):
             body = {

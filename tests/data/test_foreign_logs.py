@@ -14,11 +14,13 @@ from segb_training.data.reading.layout import Layout, read_layout
 HEADER = "campaign_id,period_id,step,budget,target_cpa,pvalue,price,bid,conversions\n"
 CLEAN = (
     HEADER
-    + "14,2027-01-13,0,2900,10,0.5,1,5,1\n14,2027-01-13,27,2900,10,0.25,4,2.5,\n007,2027-01-02,47,50,20,0.5,1.5,2,0\n"
+    + "14,2027-01-13,0,2900,10,0.5,1,5,1\n14,2027-01-13,27,2900,10,0.25,4,2.5,\n"
+    + "007,2027-01-02,47,50,20,0.5,1.5,2,0\n"
 )
 MOMENTS = [datetime(2027, 1, 13, 0, 10), datetime(2027, 1, 13, 13, 30), datetime(2027, 1, 2, 23, 59)]
 BERLIN = ZoneInfo("Europe/Berlin")
-TOTALS = "campaign_id,period_id,step,budget,target_cpa,opportunities,pvalue_sum,wins,cost,expected_conversions,bid_sum\n"
+TOTALS = "campaign_id,period_id,step,budget,target_cpa,"
+TOTALS += "opportunities,pvalue_sum,wins,cost,expected_conversions,bid_sum\n"
 
 
 @pytest.fixture
@@ -83,7 +85,8 @@ def test_a_bad_value_is_named_in_any_file_type(tmp_path, out, name, form):
 
 
 def test_a_key_that_first_appears_late_is_read(prepare_text, read):
-    row = '{"campaign_id": "a", "period_id": 1, "step": %d, "budget": 9, "target_cpa": 1, "pvalue": 1, "price": 1, "bid": 2%s}\n'
+    row = '{"campaign_id": "a", "period_id": 1, "step": %d, "budget": 9, "target_cpa": 1, '
+    row += '"pvalue": 1, "price": 1, "bid": 2%s}\n'
     prepare_text(row % (0, "") * 30_000 + row % (1, ', "conversions": 3'), "log.jsonl")
     assert read()["conversions"] == [None, 3]
 

@@ -78,7 +78,11 @@ def learn_in_hindsight(
         stage = f"hindsight-{number}"
         bidder = model_bidder(model) if model else controller_bidder
         count = trainer.team.share_of(hindsight.episodes)
-        rounds.append(labelled_rollouts(training[number - 1], bidder, count, trainer.random(number)))
+        rounds.append(
+            labelled_rollouts(
+                training[number - 1], bidder, count, hindsight.fault_rate, trainer.random(number)
+            )
+        )
         if model:
             planner, policy, target_return = model.planner, model.policy, model.target_return
         else:
@@ -96,4 +100,5 @@ def learn_in_hindsight(
         model = judge.choose(stage, TorchModel(planner, policy, target_return), model)
 
     assert model
-    return judge.choose("replay-grpo", evolve_by_replay(trainer, hindsight.grpo, model, training), model)
+    evolved = evolve_by_replay(trainer, hindsight.grpo, model, training, hindsight.fault_rate)
+    return judge.choose("replay-grpo", evolved, model)

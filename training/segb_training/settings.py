@@ -87,11 +87,14 @@ class ReplayGrpoSettings(GrpoSettings):
 
 
 class HindsightSettings(Section):
-    rounds: PositiveInt = 3
+    rounds: PositiveInt = 4
+    # Scales how often play meets lost steps, poor forecasts and the like. At 1, most periods have a fault,
+    # which suits a model for unknown engines and costs about 0.005 of oracle on sound ones.
+    fault_rate: Share = 0.35
     episodes: PositiveInt = 4096  # played in each round
     planner: Schedule = Schedule(updates=1000, learning_rate=2e-3)  # in each round, as is the policy's
     policy: Schedule = Schedule(updates=2000, learning_rate=2e-3)
-    grpo: ReplayGrpoSettings = ReplayGrpoSettings(updates=900, learning_rate=2e-4)
+    grpo: ReplayGrpoSettings = ReplayGrpoSettings(updates=1200, learning_rate=2e-4)
 
 
 class Settings(Section):

@@ -100,7 +100,7 @@ def _learn(
         model = learn_in_hindsight(trainer, settings, training, judge, model)
         count = min(RANGE_EPISODES, settings.hindsight.episodes)
         seen = labelled_rollouts(
-            training[0], model_bidder(model), count, np.random.default_rng(settings.seed)
+            training[0], model_bidder(model), count, settings.hindsight.fault_rate, trainer.random()
         )
     else:
         seen = logged_episodes(logs[0], min(RANGE_EPISODES, settings.episodes), settings.seed, relabel=True)

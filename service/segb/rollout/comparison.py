@@ -96,7 +96,7 @@ def _measure(above: Floats, below: Floats, in_candidate: Flags, campaign: Floats
         figures.append(float(above[rows].sum() / total) if total else None)
         campaigns.append(count := len(np.unique(campaign[rows])))
         if total and count > 1:
-            residual = (above[rows] - figures[-1] * below[rows]) / total
+            residual = (above[rows] - above[rows].sum() / total * below[rows]) / total
             influence[rows] = sign * residual * np.sqrt(count / (count - 1))
     control, candidate = figures
     if control is None or candidate is None:

@@ -21,7 +21,7 @@ class Operator:
     """Nothing is retried: a second rollback would go back one model further."""
 
     def __init__(self, url: str, api_key: str | None) -> None:
-        headers = {"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
+        headers = {b"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
         try:
             self._http = httpx.Client(base_url=url, headers=headers, timeout=TIMEOUT)
         except httpx.InvalidURL:

@@ -24,12 +24,10 @@ class Status(BaseModel):
     @classmethod
     def of(cls, rollout: Rollout, in_step: bool) -> "Status":
         serving, *earlier = reversed([rollout.base, *(model.version for model in rollout.deployed)])
-        split = rollout.split and SplitStatus(
-            name=rollout.split.name,
-            control=arm_version(rollout.split.control, rollout),
-            candidate=arm_version(rollout.split.candidate, rollout),
-            share=rollout.split.share,
-        )
+        split = None
+        if running := rollout.split:
+            control, candidate = (arm_version(arm, rollout) for arm in (running.control, running.candidate))
+            split = SplitStatus(name=running.name, control=control, candidate=candidate, share=running.share)
         return cls(
             serving=serving,
             earlier=earlier,

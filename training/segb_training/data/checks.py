@@ -23,7 +23,7 @@ CURVE = ("step", "multiplier", *OUTCOMES)
 STEP_FAULTS = {
     "target_cpa = 0": "column target_cpa is 0",
     f"steps > {MOST_STEPS}": f"column steps is over {MOST_STEPS}",
-    f"step != floor(step) OR step >= coalesce(steps, {MOST_STEPS})": "column step is not a step of the period",
+    f"step != floor(step) OR step >= coalesce(steps, {MOST_STEPS})": "column step is no step of the period",
     "multiplier IS NOT NULL AND cost + expected_conversions IS NULL": (
         "a multiplier has no cost or expected_conversions"
     ),

@@ -39,7 +39,8 @@ def load_periods(folder: Path, keys: Columns, with_landscapes: bool) -> Dataset:
     with scratch_database() as (connection, _):
         connection.register("keys", {**keys, "period": np.arange(count)})
         connection.execute("""CREATE TABLE periods AS
-            SELECT campaign_id::VARCHAR AS campaign_id, period_id::VARCHAR AS period_id, period, length FROM keys""")
+            SELECT campaign_id::VARCHAR AS campaign_id, period_id::VARCHAR AS period_id, period, length
+            FROM keys""")
         present = checks.open_steps(connection, folder)
         _stage(connection, "step_rows", "steps")
         checks.refuse_repeats(connection, "step_rows", "step")

@@ -57,7 +57,8 @@ def summarise(logs: Logs, out: Path, has_landscapes: bool) -> Summary:
     )
     logs.note(
         f"FROM periods WHERE spent > {OVERSPENT} AND isfinite(spent)",
-        f"Campaign periods that cost over {OVERSPENT} times their budget (check the units, and that no total is a running one)",
+        f"Campaign periods that cost over {OVERSPENT} times their budget "
+        "(check the units, and that no total is a running one)",
     )
     for column in ("multiplier", "wins", "cost", "conversions", "bid_sum", "price_sum"):
         logs.note(
@@ -91,7 +92,8 @@ def summarise(logs: Logs, out: Path, has_landscapes: bool) -> Summary:
 def _calibration(logs: Logs) -> str:
     [(conversions, expected)] = logs.connection.execute("""
         SELECT sum(conversions), sum(expected) FROM (
-            FROM calibration UNION ALL SELECT conversions, expected_conversions FROM steps WHERE conversions >= 0
+            FROM calibration
+            UNION ALL SELECT conversions, expected_conversions FROM steps WHERE conversions >= 0
         )""").fetchall()
     if not expected:
         return "Pvalues cannot be checked: no step has both conversions and expected ones."
@@ -111,7 +113,8 @@ def _allows(landscapes: bool, total: int, wins_only: int, bids: bool, prices: bo
     if landscapes and wins_only:
         hindsight = f"on the other {total - wins_only:,}." if 2 * wins_only <= total else from_logs
         return (
-            f"{wins_only:,} of {total:,} campaign periods hold prices of wins only, which say nothing about higher bids.",
+            f"{wins_only:,} of {total:,} campaign periods hold prices of wins only, "
+            "which say nothing about higher bids.",
             f"Hindsight training: {hindsight}",
             "Replay: only up to the logged bids. The report says how often a bidder goes beyond them.",
         )

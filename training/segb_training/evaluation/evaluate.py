@@ -122,7 +122,7 @@ def _leads(trials: Sequence[Trial]) -> dict[str, dict[str, float]]:
 
 
 def _known_up_to(periods: Periods) -> Floats:
-    """In a log of wins that is the logged multiplier or, without one, the point where the landscape goes flat."""
+    """In a log of wins that is the logged multiplier or else the point where the landscape goes flat."""
     logged = periods.table[..., Field.MULTIPLIER]
     if not periods.wins_only:
         return np.full_like(logged, np.inf)

@@ -61,9 +61,9 @@ def caveat(summary: dict[str, Any]) -> str:
         f"{bidder} {figures['beyond_the_log']:.0%}" for bidder, figures in summary["mean"].items()
     )
     return (
-        f"{summary['wins_only_periods']:,} of these campaign periods hold wins only, which say nothing about higher "
-        "bids. Replay lets a higher bid win and pay no more than the logged one, for the oracle too, so these "
-        f"figures cannot show that one bidder is better. Steps bid above the log: {beyond}."
+        f"{summary['wins_only_periods']:,} of these campaign periods hold wins only, which say nothing about "
+        "higher bids. Replay lets a higher bid win and pay no more than the logged one, for the oracle too, "
+        f"so these figures cannot show that one bidder is better. Steps bid above the log: {beyond}."
     )
 
 

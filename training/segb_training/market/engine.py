@@ -42,19 +42,19 @@ class Engine:
         return replace(engine, asks=asked | ~asked.any(axis=1, keepdims=True), sent=periods.sent)
 
     @classmethod
-    def unreliable(cls, periods: Periods, rng: np.random.Generator, omit_share: float = 0.2) -> Self:
+    def unreliable(cls, periods: Periods, rng: np.random.Generator, fault_rate: float = 1.0) -> Self:
         """For training: some periods start late, lose steps, omit fields or send poor forecasts."""
         engine = cls.reliable(periods)
         count, steps = engine.asks.shape
 
         def some(share: float) -> Flags:
-            return rng.random((count, 1)) < share
+            return rng.random((count, 1)) < share * fault_rate
 
         start = some(0.08) * rng.integers(0, steps * 3 // 4 + 1, (count, 1))
         lost = rng.random((count, steps)) < some(0.15) * rng.uniform(0, 0.4, (count, 1))
-        bare = some(omit_share / 2)
+        bare = some(0.1)
         for fields in OPTIONAL:
-            engine.omits[:, fields] = bare | some(omit_share / 2)
+            engine.omits[:, fields] = bare | some(0.1)
         deviation = (some(0.25) * rng.uniform(0, 0.3, (count, 1)))[..., None]
         error = deviation * (rng.normal(size=(count, steps, 2)) + 0.5 * rng.normal(size=(count, 1, 2)))
         return replace(engine, asks=(np.arange(steps) >= start) & ~lost, forecast_error=np.exp(error))

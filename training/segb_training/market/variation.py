@@ -7,7 +7,7 @@ from segb_training.market.periods import Indices, Periods, interpolate
 
 BUDGET_RANGE = 0.8  # in logs, either way
 TARGET_RANGE = 0.3
-LOG_SPLICES, PLAY_SPLICES = 3, 8  # a logged bidder's steps belong together, and a market's do not
+SPLICES, DISGUISE_SPLICES = 3, 8
 VOLUME_NOISE = 0.07  # in logs, for each step, and twice that for a whole period
 ALIKE = np.log([2.5, 2.5, 1.5])  # how far budget, target and volume may differ in a splice
 CANDIDATES = 32
@@ -15,7 +15,7 @@ CHANGE_SHARE = 0.08  # of periods whose budget changes mid-day, and of those who
 CHANGE_RANGES = {Field.BUDGET: 0.9, Field.TARGET_CPA: 0.35}
 
 
-def vary(pool: Periods, rows: Indices, rng: np.random.Generator, splices: int = LOG_SPLICES) -> Periods:
+def vary(pool: Periods, rows: Indices, rng: np.random.Generator, splices: int = SPLICES) -> Periods:
     """The periods at `rows` under other budgets and targets, with the rest of the day taken now and then
     from a period of like size. What a multiplier wins in a step depends on none of these."""
     periods = pool.take(rows)
@@ -30,21 +30,22 @@ def vary(pool: Periods, rows: Indices, rng: np.random.Generator, splices: int = 
     return periods
 
 
-def vary_for_play(pool: Periods, rows: Indices, rng: np.random.Generator) -> Periods:
-    """More splices, mid-day changes, and noise on the volumes, whose exact values would tell the day."""
-    periods = vary(pool, rows, rng, PLAY_SPLICES)
+def disguise(pool: Periods, rows: Indices, rng: np.random.Generator) -> Periods:
+    """With more splices, and noise on the volumes, whose exact values would tell the day. This is for GRPO,
+    which plays each period hundreds of times. Imitation scores better without it."""
+    periods = vary(pool, rows, rng, DISGUISE_SPLICES)
     size = np.exp(rng.normal(0, 2 * VOLUME_NOISE, (len(periods), 1)))
     volumes = size * np.exp(rng.normal(0, VOLUME_NOISE, (len(periods), periods.steps)))
     periods.table[..., TOTALS] *= volumes[..., None]
     periods.market.outcomes[:] *= volumes[..., None, None]
-    return _change_mid_day(periods.scaled(Field.BUDGET, size), rng)
+    return periods.scaled(Field.BUDGET, size)
 
 
-def _change_mid_day(periods: Periods, rng: np.random.Generator) -> Periods:
+def change_mid_day(periods: Periods, rng: np.random.Generator, fault_rate: float) -> Periods:
     column = (len(periods), 1)
     for field, extent in CHANGE_RANGES.items():
         later = np.arange(periods.steps) >= rng.integers(periods.steps, size=column)
-        change = rng.uniform(-extent, extent, column) * (rng.random(column) < CHANGE_SHARE)
+        change = rng.uniform(-extent, extent, column) * (rng.random(column) < CHANGE_SHARE * fault_rate)
         periods = periods.scaled(field, np.exp(later * change))
     return periods
 

@@ -15,7 +15,7 @@ from segb_training.evaluation.bidders import Keys
 from segb_training.market.engine import Engine
 from segb_training.market.hindsight import best_multipliers
 from segb_training.market.replay import replay
-from segb_training.market.variation import vary_for_play
+from segb_training.market.variation import change_mid_day, disguise
 from segb_training.models.torch_model import TorchModel
 from segb_training.settings import ReplayGrpoSettings
 from segb_training.stages.grpo import objective
@@ -43,7 +43,11 @@ class Explorer:
 
 
 def evolve_by_replay(
-    trainer: Trainer, settings: ReplayGrpoSettings, start: TorchModel, training: Stream[Dataset]
+    trainer: Trainer,
+    settings: ReplayGrpoSettings,
+    start: TorchModel,
+    training: Stream[Dataset],
+    fault_rate: float,
 ) -> TorchModel:
     policy, old = deepcopy(start.policy), deepcopy(start.policy).requires_grad_(False)
     played: dict[int, list[Tensor]] = {}
@@ -56,7 +60,9 @@ def evolve_by_replay(
             played.clear()
             own = settings.model_copy(update={"periods": trainer.team.share_of(settings.periods)})
             dataset = training[number // PLAYS_A_PART]
-            played[number] = _play(own, replace(start, policy=old), dataset, trainer.random(0, number))
+            played[number] = _play(
+                own, replace(start, policy=old), dataset, fault_rate, trainer.random(0, number)
+            )
         rows = torch.randint(len(played[number][0]), (trainer.team.share_of(settings.batch),))
         *inputs, old_mean, actions, advantages = (part[rows].to(trainer.device) for part in played[number])
         with torch.no_grad():
@@ -69,14 +75,22 @@ def evolve_by_replay(
 
 
 def _play(
-    settings: ReplayGrpoSettings, model: TorchModel, dataset: Dataset, rng: np.random.Generator
+    settings: ReplayGrpoSettings,
+    model: TorchModel,
+    dataset: Dataset,
+    fault_rate: float,
+    rng: np.random.Generator,
 ) -> list[Tensor]:
     """For each decision: the policy's inputs, its mean, the sampled action, and that action's advantage."""
     pool = dataset.groups[
         rng.choice(len(dataset.groups), p=[len(group) / len(dataset) for group in dataset.groups])
     ]
-    periods = vary_for_play(pool, rng.integers(len(pool), size=settings.periods), rng)
-    faults, copies = Engine.unreliable(periods, rng), np.arange(settings.periods).repeat(settings.group)
+    periods = disguise(pool, rng.integers(len(pool), size=settings.periods), rng)
+    periods = change_mid_day(periods, rng, fault_rate)
+    faults, copies = (
+        Engine.unreliable(periods, rng, fault_rate),
+        np.arange(settings.periods).repeat(settings.group),
+    )
     periods = periods.take(copies)
     engine = replace(
         Engine.reliable(periods), omits=faults.omits[copies], forecast_error=faults.forecast_error[copies]

@@ -15,14 +15,16 @@ from segb_training.market.engine import Engine
 from segb_training.market.hindsight import best_multipliers
 from segb_training.market.periods import Periods
 from segb_training.market.replay import Bidder, replay
-from segb_training.market.variation import vary_for_play
+from segb_training.market.variation import change_mid_day, vary
 from segb_training.stages.episodes import Episodes, observe_periods, ticks_of
 
 AT_ONCE = 512  # periods
 SLIP_SHARE, SLIP_DEVIATION = 0.15, 0.25  # bids that are off on purpose, so that recovery is learnt
 
 
-def labelled_rollouts(dataset: Dataset, bidder: Bidder, count: int, rng: np.random.Generator) -> Episodes:
+def labelled_rollouts(
+    dataset: Dataset, bidder: Bidder, count: int, fault_rate: float, rng: np.random.Generator
+) -> Episodes:
     def slipping(records: Floats, keys: Keys) -> Decisions:
         decisions = bidder(records, keys)
         slips = rng.normal(0, SLIP_DEVIATION, len(records)) * (rng.random(len(records)) < SLIP_SHARE)
@@ -30,7 +32,8 @@ def labelled_rollouts(dataset: Dataset, bidder: Bidder, count: int, rng: np.rand
 
     parts = []
     for periods in tqdm(_draw(dataset, count, rng), "rollouts", -(-count // AT_ONCE), mininterval=2):
-        engine = _engine(periods, rng)
+        periods = change_mid_day(periods, rng, fault_rate)
+        engine = _engine(periods, fault_rate, rng)
         played = replace(periods, table=replay(periods, slipping, engine).table)
         parts.append(_label(played, engine))
     return Episodes.join(parts)
@@ -40,15 +43,15 @@ def _draw(dataset: Dataset, count: int, rng: np.random.Generator) -> Iterator[Pe
     for group in dataset.groups:
         rows = np.resize(rng.permutation(len(group)), -(-count * len(group) // len(dataset)))
         for start in range(0, len(rows), AT_ONCE):
-            periods = vary_for_play(group, rows[start : start + AT_ONCE], rng)
+            periods = vary(group, rows[start : start + AT_ONCE], rng)
             yield replace(periods, logged_steps=np.full(len(periods), group.steps))
 
 
-def _engine(periods: Periods, rng: np.random.Generator) -> Engine:
+def _engine(periods: Periods, fault_rate: float, rng: np.random.Generator) -> Engine:
     """Beyond what logs can be made to show: another bidder before a late start, biased pvalues, and late
     conversions."""
-    engine, count = Engine.unreliable(periods, rng), len(periods)
-    reports = rng.random(count) < 0.15
+    engine, count = Engine.unreliable(periods, rng, fault_rate), len(periods)
+    reports = rng.random(count) < 0.15 * fault_rate
     engine.omits[:, [Field.CONVERSIONS, Field.MATURED_EXPECTED_CONVERSIONS]] = ~reports[:, None]
     opening = periods.table[:, 0, Field.TARGET_CPA] * np.exp(rng.normal(-0.3, 0.4, count))
     return replace(

@@ -39,9 +39,8 @@ class Team:
             gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
             joined = torch.cat([gradient.flatten() for gradient in gradients])
             distributed.all_reduce(joined)
-            for gradient, mean in zip(
-                gradients, (joined / self.size).split([g.numel() for g in gradients]), strict=True
-            ):
+            means = torch.split(joined / self.size, [gradient.numel() for gradient in gradients])
+            for gradient, mean in zip(gradients, means, strict=True):
                 gradient.copy_(mean.view_as(gradient))
 
     def leaders(self, value: float) -> float:

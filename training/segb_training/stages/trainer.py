@@ -58,7 +58,7 @@ class Trainer:
 
     def plot(self, name: str, value: float, step: int) -> None:
         if self.board:
-            self.board.add_scalar(name, value, step)  # type: ignore[no-untyped-call]
+            self.board.add_scalar(name, value, step)
 
     def fit(
         self,

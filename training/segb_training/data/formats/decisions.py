@@ -74,7 +74,8 @@ def add_tables(logs: Logs) -> None:
             {", ".join([*shares, *asked])}
         FROM (SELECT *, unnest(range(since, step)) AS at_step FROM spans) AS requests
             LEFT JOIN main.requests AS opening
-            ON (opening.campaign_id, opening.period_id, opening.step) = (requests.campaign_id, requests.period_id, since)
+            ON opening.campaign_id = requests.campaign_id AND opening.period_id = requests.period_id
+                AND opening.step = since
     """)
     if not first_row(logs.connection, "FROM steps"):
         raise SegbError(" ".join(["The record holds no finished step yet.", *logs.notes]))
@@ -92,7 +93,10 @@ def _choose_requests(logs: Logs) -> None:
     """For each step, the request that the history kept: the latest that was recorded."""
     logs.connection.execute("""
         CREATE TABLE requests AS
-        FROM (FROM records QUALIFY steps = arg_max(steps, answered_at) OVER (PARTITION BY campaign_id, period_id))
+        FROM (
+            FROM records
+            QUALIFY steps = arg_max(steps, answered_at) OVER (PARTITION BY campaign_id, period_id)
+        )
         QUALIFY row_number() OVER (
             PARTITION BY campaign_id, period_id, step ORDER BY recorded DESC, answered_at DESC, digest
         ) = 1

@@ -38,7 +38,8 @@ IMPRESSIONS = LogFormat(
         Rule(
             "price IS NULL AND cost IS NULL AND coalesce(won = 1, bid IS NULL)",
             "price",
-            "found {found}, expected the least winning bid. Only a lost auction, or a win with a cost, may lack it",
+            "found {found}, expected the least winning bid. "
+            "Only a lost auction, or a win with a cost, may lack it",
         ),
     ),
     adaptable=True,
@@ -61,9 +62,10 @@ AUCTIONNET_IMPRESSIONS = LogFormat(
 
 def add_tables(logs: Logs) -> None:
     if not logs.has("price") and not logs.has("cost"):
+        source = logs.files[0].source
         raise SegbError(
-            f"{logs.files[0].source.path}: the header lacks price, which impression logs need unless they have "
-            f"cost. It has {', '.join(logs.files[0].source.header)[:400]!r}. Name yours with --column price=HEADER."
+            f"{source.path}: the header lacks price, which impression logs need unless they have cost. "
+            f"It has {', '.join(source.header)[:400]!r}. Name yours with --column price=HEADER."
         )
     connection = logs.connection
     logs.load("buckets", _buckets(_auctions(logs), "target_cpa"))
@@ -89,7 +91,9 @@ def _auctions(logs: Logs) -> str:
         return f"SELECT *, {AUCTIONNET_STEPS} AS steps, true AS told FROM log"
     by_the_rule = "cost > 0 OR (bid > 0 AND bid >= price AND (cost IS NULL OR price = 0))"
     return f"""
-        SELECT * REPLACE (shown AS won, coalesce(cost, price) AS cost, coalesce(price, if(shown, cost, NULL)) AS price)
+        SELECT * REPLACE (
+            shown AS won, coalesce(cost, price) AS cost, coalesce(price, if(shown, cost, NULL)) AS price
+        )
         FROM (
             SELECT *, coalesce(won, {"true" if logs.layout.wins_only else by_the_rule}, false) AS shown,
                 shown OR won IS NOT NULL OR coalesce(cost, bid) IS NOT NULL AS told,
@@ -130,10 +134,12 @@ def _add_steps(logs: Logs) -> None:
                 ]))
             FROM buckets GROUP BY campaign_id, period_id, step
         ), judged AS (
-            SELECT *, sum(bid_count) OVER period > 0 AS has_bids, sum(counted) OVER period > 0 AS has_conversions,
+            SELECT *, sum(bid_count) OVER period > 0 AS has_bids,
+                sum(counted) OVER period > 0 AS has_conversions,
                 NOT bool_and(all_priced) OVER period AS hides_prices,
                 sum(row_count - wins) OVER campaign = 0
-                    AND (sum(wins) OVER campaign >= {LEAST_WINS} OR sum(row_count - wins) OVER () = 0) AS never_lost,
+                    AND (sum(wins) OVER campaign >= {LEAST_WINS} OR sum(row_count - wins) OVER () = 0)
+                    AS never_lost,
                 -- As in a trajectory, an AuctionNet log that starts late has the budget that was left then.
                 CASE WHEN min(step) OVER period > 0 THEN arg_min(remaining, step) OVER period END AS opening
             FROM totals
@@ -141,14 +147,16 @@ def _add_steps(logs: Logs) -> None:
         )
         SELECT campaign_id, period_id, step, length AS steps, target_cpa,
             if(opening IS NULL, budget, greatest(opening, 0)) AS budget,
-            row_count AS opportunities, pvalues AS pvalue_sum, CASE WHEN all_priced THEN prices END AS price_sum,
+            row_count AS opportunities, pvalues AS pvalue_sum,
+            CASE WHEN all_priced THEN prices END AS price_sum,
             CASE WHEN has_bids AND (unknown_bids = 0 OR bids > 0)
                 THEN if(bid_pvalues > 0, coalesce(bids, 0) / bid_pvalues, 0) END AS multiplier,
             CASE WHEN has_bids AND unknown_bids = 0 THEN coalesce(bids, 0) END AS bid_sum,
             CASE WHEN has_bids THEN wins END AS wins,
             CASE WHEN has_bids THEN coalesce(cost, 0) END AS cost,
             CASE WHEN has_bids THEN expected END AS expected_conversions,
-            CASE WHEN has_bids AND has_conversions AND uncounted = 0 THEN coalesce(conversions, 0) END AS conversions,
+            CASE WHEN has_bids AND has_conversions AND uncounted = 0
+                THEN coalesce(conversions, 0) END AS conversions,
             {may_hide_losses} AND (hides_prices OR never_lost) AS wins_only
         FROM judged JOIN lengths USING (campaign_id, period_id);
 

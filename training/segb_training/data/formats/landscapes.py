@@ -22,7 +22,8 @@ def add_landscapes(connection: Connection) -> None:
                 sum(row_count) AS won, fsum(prices) AS paid, fsum(pvalues) AS expected
             FROM buckets GROUP BY ALL
         )
-        SELECT campaign_id, period_id, step, grid_target * pow(2, point / {POINTS_PER_DOUBLING}) AS multiplier,
+        SELECT campaign_id, period_id, step,
+            grid_target * pow(2, point / {POINTS_PER_DOUBLING}) AS multiplier,
             sum(coalesce(won, 0)) OVER upward AS wins,
             sum(coalesce(paid, 0)) OVER upward AS cost,
             sum(coalesce(expected, 0)) OVER upward AS expected_conversions

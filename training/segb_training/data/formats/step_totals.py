@@ -50,7 +50,8 @@ def add_tables(logs: Logs) -> None:
         SELECT campaign_id, period_id, step, min(length) AS steps,
             min(budget) AS budget, min(target_cpa) AS target_cpa, {sums},
             CASE WHEN count(applied) < count(*) THEN NULL WHEN min(applied) = max(applied) THEN min(applied)
-                ELSE coalesce(fsum(applied * pvalue_sum) / nullif(fsum(pvalue_sum), 0), min(applied)) END AS multiplier,
+                ELSE coalesce(fsum(applied * pvalue_sum) / nullif(fsum(pvalue_sum), 0), min(applied))
+                END AS multiplier,
             CASE WHEN count(*) = 1 THEN min(forecast_opportunities) END AS forecast_opportunities,
             CASE WHEN count(*) = 1 THEN min(forecast_mean_pvalue) END AS forecast_mean_pvalue,
             {logs.layout.wins_only} AS wins_only

@@ -63,7 +63,7 @@ PERIOD = Kind("VARCHAR", f"coalesce({{date}}, {_ID})", _NOT_ROUNDED, "an id or a
 MOMENT = Kind(
     "TIMESTAMPTZ",
     "{moment}",
-    f"{{value}} BETWEEN TIMESTAMPTZ '{FIRST_DAY}' + INTERVAL 2 DAY AND TIMESTAMPTZ '{LAST_DAY}' - INTERVAL 2 DAY",
+    f"epoch({{value}}) BETWEEN epoch(DATE '{FIRST_DAY}' + 2) AND epoch(DATE '{LAST_DAY}' - 2)",
     "a time such as 2027-01-31 14:05:00, or Unix time. --time-format reads other spellings",
 )
 NUMBER_ID = whole_number(0, 2**53)

@@ -23,7 +23,7 @@ class Headers:
         return max(self._matches(format, header) for format in self.formats)
 
     def match(self, source: Source) -> tuple[LogFormat, dict[Column, int | str]]:
-        """The format that fits best, and for each column that is read its position or its partition's value."""
+        """The format that fits best, and each column's position in the file or its partition's value."""
         partitions = {plain_name(name): value for name, value in source.partitions.items()}
         format = max(self.formats, key=lambda format: self._matches(format, [*source.header, *partitions]))
         names = [plain_name(name) for name in source.header]

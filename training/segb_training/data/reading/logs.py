@@ -96,7 +96,7 @@ class Logs:
             raise self.files[row["file"]].refusal(row, Rule("", column, problem))
 
     def refuse_unstaged(self, query: str, column: str, problem: str) -> None:
-        """The same for a query over `log`. It reads the files again, so it is for a fault known to be there."""
+        """The same for a query over `log`. It reads the files again, so it is for a known fault."""
         for rows in self.files:
             self._refuse_in(rows, query, Rule("", column, problem))
 

@@ -1,4 +1,4 @@
-"""Numbers as people write them. `1,234` and `1.234` are read only where the file shows which mark is which."""
+"""Numbers as people write them. `1,234` and `1.234` are read only where the file shows its decimal mark."""
 
 import re
 from collections.abc import Iterable

@@ -49,7 +49,8 @@ class Rows:
 
     def texts(self, columns: Sequence[Column]) -> str:
         """A query for the text of these columns' cells, by their names."""
-        return f"SELECT {', '.join(f'{self._text(column)} AS {column.name}' for column in columns)} {self._from(False)}"
+        texts = ", ".join(f"{self._text(column)} AS {column.name}" for column in columns)
+        return f"SELECT {texts} {self._from(numbered=False)}"
 
     def sample(self, connection: Connection) -> list[dict[Column, str]]:
         """The top rows. They settle the decimal mark."""
@@ -79,7 +80,8 @@ class Rows:
                 LEFT JOIN (FROM campaigns WHERE period_id IS NULL) AS lasting USING (campaign_id)"""
         present = {column.name for column in (*self.found, *PLACE_COLUMNS * self.timed)} | {*self.supplied}
         if absent := [column for column in self.format.columns if column.name not in present]:
-            query = f"SELECT *, {', '.join(f'NULL::{c.kind.sql_type} AS {c.name}' for c in absent)} FROM ({query})"
+            nulls = ", ".join(f"NULL::{column.kind.sql_type} AS {column.name}" for column in absent)
+            query = f"SELECT *, {nulls} FROM ({query})"
 
         faults = (f"WHEN {rule.broken} THEN {index}" for index, rule in enumerate(self._rules()))
         twice = times.twice_on_the_clock_sql("text_timestamp") if self.timed else "false"

@@ -40,9 +40,10 @@ def moment_sql(text: str, date_order: str | None, time_format: str | None) -> st
     number = f"try_cast({text} AS DOUBLE)"
     # Unix time in seconds, or in thousandths, millionths or billionths of them, which its size tells.
     seconds = f"{number} / pow(1000, floor((log10({number}) - 8.8) / 3))"
+    with_seconds = rf"regexp_replace({text}, '([T ]\d\d?:\d\d) ?({_ZONE})$', '\1:00\2')"
     return f"""CASE
         WHEN regexp_full_match({text}, '{_ISO}')
-            THEN try_cast(regexp_replace({text}, '([T ]\\d\\d?:\\d\\d) ?({_ZONE})$', '\\1:00\\2') AS TIMESTAMPTZ)
+            THEN try_cast({with_seconds} AS TIMESTAMPTZ)
         WHEN regexp_full_match({text}, '20\\d{{12}}(\\d{{3}})?')
             THEN try_strptime({text}, ['%Y%m%d%H%M%S', '%Y%m%d%H%M%S%g'])::TIMESTAMPTZ
         WHEN regexp_full_match({text}, '[1-9]\\d{{8,18}}(\\.\\d+)?') THEN to_timestamp({seconds})
@@ -54,8 +55,8 @@ def date_sql(text: str, date_order: str | None) -> str:
     day = (
         f"try_strptime(regexp_replace(trim({text}), '[T ]0?0:00(:00)?$', ''), {_formats(date_order, ('',))})"
     )
-    return f"""CASE WHEN regexp_matches({text}, '[-/. ].+[-/. ]') AND {day} BETWEEN '{FIRST_DAY}' AND '{LAST_DAY}'
-        THEN strftime({day}, '%Y-%m-%d') END"""
+    return f"""CASE WHEN regexp_matches({text}, '[-/. ].+[-/. ]')
+        AND {day} BETWEEN '{FIRST_DAY}' AND '{LAST_DAY}' THEN strftime({day}, '%Y-%m-%d') END"""
 
 
 def add_days(connection: Connection, layout: Layout) -> None:
@@ -77,7 +78,8 @@ def add_days(connection: Connection, layout: Layout) -> None:
             epoch(timezone({zone}, midnight)) AS start,
             epoch(timezone({zone}, midnight + INTERVAL 1 DAY)) - start AS seconds,
             ({step_seconds})::DOUBLE AS step_seconds, ({steps})::BIGINT AS day_steps
-        FROM generate_series(TIMESTAMP '{FIRST_DAY}', TIMESTAMP '{LAST_DAY}', INTERVAL 1 DAY) AS days(midnight)
+        FROM generate_series(TIMESTAMP '{FIRST_DAY}', TIMESTAMP '{LAST_DAY}', INTERVAL 1 DAY)
+            AS days(midnight)
     """)
 
 
@@ -86,7 +88,8 @@ STEP_OF_MOMENT = "least(greatest(floor((epoch(timestamp) - start) / step_seconds
 
 def twice_on_the_clock_sql(text: str) -> str:
     """Whether a timestamp lies in the hour that the clocks repeat, with no offset to say which time."""
-    return f"""CASE WHEN seconds > 86400 THEN NOT regexp_matches({text}, ':.*({_ZONE})\\s*$|^\\s*1[\\d.]+\\s*$')
+    return f"""CASE WHEN seconds > 86400
+        THEN NOT regexp_matches({text}, ':.*({_ZONE})\\s*$|^\\s*1[\\d.]+\\s*$')
         AND to_timestamp(epoch(timestamp) - 3600)::TIMESTAMP = timestamp::TIMESTAMP ELSE false END"""
 
 
