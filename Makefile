@@ -11,7 +11,7 @@ run: .venv/.service
 train-tools: .venv/.all
 
 test: .venv/.all
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/.all
 	$(BIN)/ruff check .

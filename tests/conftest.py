@@ -5,6 +5,8 @@ import pytest
 
 from tests.servers import redis_server
 
+os.environ["OMP_NUM_THREADS"] = "1"  # tiny networks gain nothing from more, and tests share the cores
+
 
 @pytest.fixture(scope="session")
 def shared_data():

@@ -17,7 +17,8 @@ def test_the_guide_goes_from_a_foreign_export_to_a_served_model(tmp_path):
     finished = subprocess.run(
         ["bash", "-ec", f"trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n{script}"],
         cwd=tmp_path,
-        env=GENEROUS | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"},
+        env=GENEROUS
+        | {"OMP_NUM_THREADS": "1", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"},
         capture_output=True,
         text=True,
         timeout=300,

@@ -50,6 +50,12 @@ groups:
         labels: { severity: page }
         annotations:
           summary: A replica does not serve the rollout.
+      - alert: SegbModelsDiffer
+        expr: count(count by (model_version) (segb_model_info{role="serving"} == 1)) > 1
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: Replicas serve different models.
       - alert: SegbControllerSwitchOn
         expr: max(segb_controller_switch) == 1
         for: 1h

@@ -5,7 +5,19 @@ import resource
 import signal
 import sys
 
-from loadtest.bench import boundary, campaigns, faults, full_history, overload, peak, soak, stages, worker
+from loadtest.bench import (
+    boundary,
+    campaigns,
+    faults,
+    full_history,
+    large_log,
+    large_training,
+    overload,
+    peak,
+    soak,
+    stages,
+    worker,
+)
 
 BENCHMARKS = {
     "peak": peak,
@@ -17,6 +29,8 @@ BENCHMARKS = {
     "stages": stages,
     "faults": faults,
     "soak": soak,
+    "large-log": large_log,
+    "large-training": large_training,
 }
 OPEN_FILES = 8192
 

@@ -29,7 +29,6 @@ __all__ = [
     "UnavailableError",
 ]
 
-BATCH = 1000  # requests in one call
 BATCH_TIMEOUT_SECONDS = 30.0  # longer than the server's own deadline for a batch
 PASSING_STATUSES = (429, 502, 503, 504)
 _BACKOFF = wait_random_exponential(0.05, max=1)
@@ -80,17 +79,11 @@ class Client:
         return BidResponse.model_validate_json(reply.content)
 
     def bid_many(self, requests: Sequence[BidRequest]) -> list[BidResponse | FailedItem]:
-        """Answers in order. Send each campaign once: after a retry, its earlier steps would be stale."""
-        answers = []
-        for start in range(0, len(requests), BATCH):
-            body = {
-                "requests": [
-                    request.model_dump(exclude_none=True) for request in requests[start : start + BATCH]
-                ]
-            }
-            reply = self._send("POST", "/bid/batch", json=body, timeout=BATCH_TIMEOUT_SECONDS)
-            answers += BatchResponse.model_validate_json(reply.content).responses
-        return answers
+        """Up to 10,000, answered in order. Send each campaign once: after a retry, its earlier steps would be
+        stale."""
+        body = {"requests": [request.model_dump(exclude_none=True) for request in requests]}
+        reply = self._send("POST", "/bid/batch", json=body, timeout=BATCH_TIMEOUT_SECONDS)
+        return BatchResponse.model_validate_json(reply.content).responses
 
     def history(self, campaign_id: str, period_id: str) -> HistoryResponse | None:
         try:
@@ -118,7 +111,7 @@ class Client:
         retrying = Retrying(
             retry=retry_if_exception_type(UnavailableError),
             wait=_pause,
-            stop=stop_before_delay(self._patience),
+            stop=stop_before_delay(self._patience + options.get("timeout", 0)),
             reraise=True,
         )
         return retrying(self._send_once, method, path, options)

@@ -22,6 +22,14 @@ def test_the_bidding_metrics_measure_each_new_decision_once(tmp_path):
             assert observed("stage_duration_seconds", stage=stage)[0] == count
 
 
+def test_a_crash_is_counted_as_a_500(tmp_path, monkeypatch):
+    monkeypatch.setattr("segb.serving.bidder.watch_decision", None)
+    with service(tmp_path) as client:
+        with pytest.raises(TypeError):
+            Campaign(client).post(0)
+        assert metric(client, "segb_request_duration_seconds_count", route="/bid", status="500") == 1
+
+
 def test_an_input_outside_the_trained_range_is_counted_by_feature(tmp_path):
     with service(tmp_path) as client:
         Campaign(client).bid(12)

@@ -134,6 +134,16 @@ def test_a_doubtful_campaigns_table_is_refused(tmp_path, prepare_text, table, me
         prepare_text(CLEAN, campaigns=tmp_path / "lines.csv")
 
 
+def test_a_dated_budget_is_matched_in_any_spelling_or_refused(tmp_path, prepare_text, same_as_clean):
+    table = "campaign_id,period_id,budget\n14,,1\n007,,50\n14,{},2900\n"
+    (tmp_path / "lines.csv").write_text(table.format("2027-01-13T00:00:00.000Z"))
+    prepare_text(CLEAN, campaigns=tmp_path / "lines.csv")
+    assert same_as_clean()
+    (tmp_path / "lines.csv").write_text(table.format("20270113"))
+    with pytest.raises(SegbError, match="periods like '20270113'"):
+        prepare_text(CLEAN, campaigns=tmp_path / "lines.csv")
+
+
 @pytest.mark.parametrize(
     "spell",
     [
@@ -201,23 +211,46 @@ def test_every_minute_of_a_daylight_saving_day_lands_in_a_valid_step(prepare_tex
 
 
 def test_step_totals_are_added_up_and_overlapping_exports_count_once(tmp_path, out, read):
-    (tmp_path / "a.csv").write_text(TOTALS + "a,1,0,100,10,50,2,5,3,0.5,20\na,1,1,100,10,60,2,6,4,0.5,30\n")
-    (tmp_path / "b.csv").write_text(TOTALS + "a,1,1,100,10,60,2,6,4,0.5,30\na,1,1,100,10,10,1,0,0,0,6\n")
+    shared = "a,1,1,100,10,60,2,6,4,0.5,30\n"
+    (tmp_path / "a.csv").write_text(
+        TOTALS + "a,1,0,100,10,40,1,5,3,0.5,8\na,1,0,100,10,10,1,0,0,0,12\n" + shared
+    )
+    (tmp_path / "b.csv").write_text(TOTALS + shared)
     summary = prepare([tmp_path], out, Layout(steps=2))
     steps = read()
     assert (steps["opportunities"], steps["multiplier"], steps["price_sum"]) == (
-        [50, 70],
-        [10, 12],
+        [50, 60],
+        [10, 15],
         [None] * 2,
     )
     assert "Repeated rows, counted once: 1." in summary.notes
     assert not (out / "landscapes.parquet").exists() and "Replay: no" in str(summary)
+    (tmp_path / "b.csv").write_text(TOTALS + shared.replace("0.5", "0.6"))
+    with pytest.raises(SegbError, match=r"b\.csv, row 2, .*an earlier file has other totals"):
+        prepare([tmp_path], out)
+
+
+def test_hourly_totals_are_not_spread_over_half_hours(prepare_text, read):
+    rows = "".join(f"a,2027-01-05 {hour}:00,100,10,60,2,6,4,0.5,30000\n" for hour in range(24))
+    log = TOTALS.replace("period_id,step", "timestamp") + rows
+    with pytest.raises(SegbError, match="--step-minutes 60"):
+        prepare_text(log)
+    prepare_text(log, step_minutes=60, price_unit="cpm")
+    assert (read()["cost"], read()["multiplier"]) == ([4] * 24, [15] * 24)
+
+
+def test_a_days_export_beside_its_months_counts_once(tmp_path, out, read):
+    days = ["".join(f"a,{day},{row},100,10,0.5,1,2,0\n" for row in range(12)) for day in (1, 2)]
+    (tmp_path / "month.csv").write_text(HEADER + "".join(days))
+    (tmp_path / "day.csv").write_text(HEADER + days[1])
+    assert "counted once: 12." in str(prepare([tmp_path], out))
+    assert read()["opportunities"] == [1] * 24
 
 
 @pytest.mark.parametrize(("converted", "verdict"), [(50, "match"), (20, "run high"), (90, "run low")])
 def test_the_summary_judges_pvalues_and_tells_of_gaps_and_wrong_units(prepare_text, converted, verdict):
     rows = [f"a,1,{2 * (row % 2)},10,10,0.5,1,2,{int(row < converted)}\n" for row in range(100)]
-    text = str(prepare_text(HEADER + "".join(rows) + "a,1,0,10,10,0.5,3,2,\n", steps=3))
+    text = str(prepare_text(HEADER + "".join(rows) + "a,1,0,10,10,0.5,3,2,\n" * 9, steps=3))
     assert f"Pvalues {verdict}: {converted} conversions where they expect 50.0" in text
     assert "no traffic: 1." in text and "times their budget" in text and "Hindsight training: yes" in text
 
@@ -229,6 +262,9 @@ def test_the_summary_judges_pvalues_and_tells_of_gaps_and_wrong_units(prepare_te
         ("bid,price", ["2,1", "2,1.5"], {}, True),
         ("bid,cost", ["2,1", "2,1.5"], {}, True),
         ("bid,price", ["2,1", "2,"], {}, True),
+        ("bid,price", ["2,1"] * 200 + ["2,2.01"], {}, True),
+        ("bid,price,won", ["2,1,1", "2,0,0"], {}, True),
+        ("bid,price,won", ["2,1,1", "2,3,0"], {"wins_only": True}, True),
         ("price", ["1", "3"], {}, False),
         ("price", ["1", "3"], {"wins_only": True}, True),
     ],

@@ -19,6 +19,8 @@ SAVED = {
     "quotes": re.sub(r"[^,\n]+", r'"\g<0>"', LOG),
     "other order": "\n".join([HEADER, *reversed(ROWS)]),
     "title rows": "Auction report\nExported 1/1/2027, by hand\n\n" + LOG,
+    "short empty rows": LOG.replace("\n", "\n  \n,,\n"),
+    "mixed line endings": LOG.replace("\n", "\r\n", 2),
     "sep line": "sep=;\n" + LOG.replace(",", ";"),
     "spaced names": LOG.replace("campaign_id", "Campaign ID").replace("target_cpa", "targetCPA"),
     "decimal commas": LOG.replace(",", ";").replace(".", ","),
@@ -49,6 +51,7 @@ def test_files_as_people_save_them(prepare_text, read, form):
     ("column", "text"),
     [
         ("campaign_id", " "),
+        ("campaign_id", "NULL"),
         ("step", "1.5"),
         ("step", "1700000000"),
         ("budget", ""),
@@ -76,7 +79,11 @@ def test_a_bad_value_is_named_and_the_old_dataset_kept(prepare_text, read, colum
     [
         (LOG + "007,9,2,100\n", "row 5, column target_cpa"),
         (LOG + ROWS[0] + ",1\n", "row 5, column 10"),
-        (LOG + ROWS[0] + "\r\n" + ROWS[1] + "\n", "mixes line endings"),
+        (
+            LOG.replace("\n", ",x\n").replace("5,1,x", '5,1,"x').replace("2.5,0,x", '2.5,0,x"'),
+            "row 2: a quote",
+        ),
+        (LOG + HEADER + "\n" + ROWS[0], "row 5, column step"),
         (LOG.replace("pvalue", "pvalu"), "lacks pvalue"),
         (LOG.replace("cost", "price"), "column price twice"),
         (LOG.encode("utf-16"), "not UTF-8"),
@@ -110,12 +117,13 @@ def test_copies_count_once_and_parts_add_up(tmp_path, out, read):
     (logs / "a.csv").write_text(LOG, encoding="utf-8")
     (logs / "more" / "copy.csv.gz").write_bytes(gzip.compress(LOG.encode()))
     (logs / "more" / "part.csv").write_text(f"{HEADER}\n{ROWS[0]}\n")
+    (logs / "000000_0").write_text(LOG)
     (logs / "readme.md").write_text("Logs")
     summary = prepare([logs, logs / "a.csv"], out)
     assert read()["opportunities"] == [2, 1, 1]
     assert (summary.files, summary.rows) == (2, 4)
     assert str(summary).count("the same rows as") == 2
-    assert "readme.md" in str(summary)
+    assert "000000_0, readme.md" in str(summary)
     assert "added together: 1." in str(summary)
 
 

@@ -118,7 +118,7 @@ def test_an_operator_changes_models_under_load_and_no_request_fails(tmp_path):
 
         def load():
             for number in count():
-                answer = Campaign(client, f"campaign-{number}").bid(1)
+                answer = Campaign(client, f"campaign-{number}").bid(0)
                 assert answer["recorded"] and answer["reason"] in (None, "controller_switch")
                 deciders.append(answer["reason"] or answer["model_version"].partition("-")[0])
                 if done.wait(0.005):

@@ -13,7 +13,7 @@ from segb.errors import SegbError
 from segb.recording.segments import Segments
 from segb_training.data.dataset import Dataset
 from segb_training.data.prepare import prepare
-from segb_training.data.stored import load_dataset
+from segb_training.data.stored import StoredDataset, load_dataset
 from segb_training.market.engine import Engine
 from segb_training.stages.episodes import closed_histories, logged_episodes
 from tests.api.service import Campaign, ToyModel, metric, service
@@ -72,6 +72,18 @@ def test_the_record_gives_back_the_features_that_were_served(tmp_path, troubled)
             )
             if not troubled:
                 np.testing.assert_allclose(learnt[row, step], states[-1], atol=1e-5)
+
+
+def test_the_latest_period_is_known_by_its_time_and_only_a_whole_one_is_finished(tmp_path):
+    asked = {"monday": [0, 48], "sunday": [0, 47], "friday": [0, 43], "rotated away": [40, 48]}
+    with service(tmp_path) as client:
+        for period, steps in asked.items():
+            for step in steps:
+                Campaign(client, "shoes", period).bid(step)
+    prepare([tmp_path / "decisions"], tmp_path / "dataset")
+    stored = StoredDataset.open(tmp_path / "dataset")
+    assert list(stored.split()[1].keys["period_id"]) == ["friday"]
+    assert list(stored.keys["period_id"][stored.finished]) == ["monday", "sunday"]
 
 
 def test_a_live_record_is_read_up_to_its_last_whole_line(tmp_path):

@@ -83,6 +83,7 @@ def test_a_bad_upload_leaves_nothing_behind(tmp_path, monkeypatch):
     files = read_bundle(write_bundle(tmp_path / "built")).contents()
     uploads = {
         "not a readable zip": b"rubbish",
+        "not a readable": zipped(files)[100:],
         f"{POLICY} does not match": zipped(files | {POLICY: b"changed"}),
         "manifest.json": zipped({"../../escaped": b""}),
         "at most": zipped(files | {"padding": bytes(200_000)}),
@@ -102,7 +103,7 @@ def test_only_old_unused_bundles_leave_the_shelf(fleet):
     for version in ("used", "unused"):
         os.utime(fleet.folder / "models" / models[version]["id"], (0, 0))
     command(client, "controller", on=False)
-    kept = {folder.name for folder in (fleet.folder / "models").iterdir()}
+    kept = {folder.name for folder in (fleet.folder / "models").glob("*/")}
     assert kept == {models["used"]["id"], models["fresh"]["id"]}
 
 
@@ -121,11 +122,12 @@ def test_a_replica_without_the_bundle_keeps_its_model_and_obeys_the_switch(fleet
     command(one, "deploy", model=fleet.upload(one, "second"))
     wait_until(lambda: metric(apart, "segb_rollout_behind") == 1)
     assert serves(apart) == "toy-1"
-    assert serves(fleet.replica(models_dir=fleet.folder / "elsewhere")) == "model_unavailable"
+    late = fleet.replica(models_dir=fleet.folder / "elsewhere")
+    assert (serves(late), late.get("/readyz").status_code) == ("model_unavailable", 503)
     assert not command(apart, "controller", on=True)["in_step"]
     assert serves(apart) == "controller_switch"
     command(apart, "controller", on=False)
-    shutil.copytree(fleet.folder / "models", fleet.folder / "elsewhere")
+    shutil.copytree(fleet.folder / "models", fleet.folder / "elsewhere", dirs_exist_ok=True)
     comes_to_serve(apart, "second")
     assert metric(apart, "segb_rollout_behind") == 0
 
@@ -135,7 +137,9 @@ def test_a_restart_with_another_model_outranks_the_deployments(fleet):
     command(client, "deploy", model=fleet.upload(client, "second"))
     assert serves(fleet.replica(bundle=fleet.folder)) == "second"
     assert serves(fleet.replica(ToyModel(version="upgraded-starter"))) == "second"
-    assert serves(fleet.replica(ToyModel(version="chosen"), bundle=fleet.folder)) == "chosen"
+    restarted = fleet.replica(ToyModel(version="chosen"), bundle=fleet.folder)
+    assert command(restarted, "controller", on=False)["serving"] == serves(restarted) == "chosen"
+    assert client.get("/rollout").json()["serving"] == "second"
 
 
 def test_a_shadow_is_measured_but_never_served_or_waited_for(fleet):
@@ -162,6 +166,16 @@ def test_a_rollout_that_the_store_loses_is_written_back(on_redis, loss):
         admin.set(record.KEY, b"rubbish" if loss == "corrupt" else outdated)
     wait_until(lambda: admin.get(record.KEY) == latest)
     assert (serves(client), admin.ttl(record.KEY)) == ("controller_switch", -1)
+
+
+def test_the_switch_works_on_a_full_store_and_outlasts_an_empty_one(on_redis):
+    fleet, admin = on_redis
+    admin.config_set("maxmemory", 1)
+    command(fleet.replica(), "controller", on=True)
+    fleet.close()
+    admin.config_set("maxmemory", 0)
+    admin.flushall()
+    assert serves(fleet.replica()) == "controller_switch"
 
 
 def test_with_an_unreadable_rollout_the_controller_decides(on_redis):

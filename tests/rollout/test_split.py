@@ -28,7 +28,7 @@ def candidates(seats):
 
 def test_the_hash_gives_each_share_its_part():
     for share in (0, 0.2, 0.5, 1):
-        split = Split(name="trial", control="serving", candidate="controller", share=share)
+        split = Split(name="trial", started=0, control="serving", candidate="controller", share=share)
         chosen = [split.arm_for(str(number)).name == "candidate" for number in range(10_000)]
         assert np.mean(chosen) == pytest.approx(share, abs=0.015 * (0 < share < 1))
 
@@ -54,6 +54,16 @@ def test_a_period_keeps_its_arm_through_a_ramp_and_at_any_replica(fleet):
     command(client, "deploy", 409, model=fleet.upload(client, "third"))
     command(client, "rollback")
     assert set(step(client, monday, 2)) == {(None, "toy-1")}
+    command(client, "split", candidate=fleet.upload(client, "second"), share=1)  # of the same name
+    assert set(step(client, tuesday, 1)) == {(None, "toy-1")}
+
+
+def test_a_replica_that_lags_does_not_move_a_period_out_of_its_arm(fleet):
+    client, lagging = fleet.replica(), fleet.replica(models_dir=fleet.folder / "elsewhere")
+    command(client, "split", candidate=fleet.upload(client, "second"), share=1)
+    campaign = Campaign(client)
+    answers = [campaign.bid(0), campaign.at(lagging).bid(1), campaign.bid(2)]
+    assert list(map(decider, answers)) == ["second", "toy-1", "second"]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +95,13 @@ def trial(rng, lift, days, campaigns=60):
             value = budget / 10 * demand * skills[number] * rng.lognormal(0, 0.05) * (1 + lift * chosen)
             yield Outcome(
                 **{"campaign_id": str(number), "period_id": str(day), "split": "trial", "share": share},
-                **{"arm": "candidate" if chosen else "control", "closed": True, "stayed": True},
+                **{
+                    "arm": "candidate" if chosen else "control",
+                    "closed": True,
+                    "whole": True,
+                    "started": 0,
+                    "stayed": True,
+                },
                 **{"budget": budget, "target_cpa": 10, "cost": 0.5 * budget, "expected_conversions": value},
                 conversions=None,
             )
@@ -106,7 +122,7 @@ def test_a_real_gain_is_found_and_days_without_a_counterpart_are_left_out():
     comparison = compare("trial", list(trial(np.random.default_rng(1), 0.1, [(0.5, 1), (1, 9)], 1000)))
     low, high = comparison.measures["score_to_budget"].interval
     assert 0.05 < low < 0.1 < high < 0.15
-    assert comparison.without_counterpart == 1000
+    assert comparison.left_out == 1000
     assert "conversions" not in comparison.measures  # unknown is not zero
 
 

@@ -23,7 +23,7 @@ from segb_training.settings import fine_tuning
 from segb_training.train import Job, train
 
 LEAST_PERIODS = 30  # held out, for a comparison to count
-OWN_FILE = ".segb-retrain"  # marks the work folder, and holds a hash of the periods last learnt from
+OWN_FILE = ".segb-retrain"  # marks the work folder, and holds a hash of each period last learnt from
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,12 @@ class Retraining:
         if len(stored) < 3:
             return Verdict("skipped", "fewer than three campaign periods have finished.")
         stored = without_guesswork(stored)
-        periods = checksum(stored.period_names() + repr(list(self.changes)).encode())
-        if last.read_text() == periods:  # or it would undo an operator's rollback
+        names = zip(stored.keys["campaign_id"], stored.keys["period_id"], strict=True)
+        periods = {checksum(repr((name, list(self.changes))).encode())[:16] for name in names}
+        if periods <= set(last.read_text().split()):  # or it would undo an operator's rollback
             return Verdict("skipped", "no period has finished since the last run.")
         verdict = self._learn_and_publish(stored)
-        last.write_text(periods)
+        last.write_text("\n".join(periods))
         return verdict
 
     def _learn_and_publish(self, stored: StoredDataset) -> Verdict:

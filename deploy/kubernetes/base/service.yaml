@@ -45,7 +45,7 @@ spec:
             requests: { cpu: "1", memory: 512Mi }
             limits: { memory: 2Gi }
           startupProbe:
-            httpGet: { path: /readyz, port: http }
+            httpGet: { path: /healthz, port: http }
             periodSeconds: 1
             failureThreshold: 120
           readinessProbe:

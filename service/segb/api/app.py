@@ -44,7 +44,7 @@ def create_app(settings: Settings, model: ServedModel, store: Store) -> FastAPI:
     def load(shelved: Shelved) -> Inference:
         return queued(settings.warm(shelf.read(shelved)))
 
-    follower = Follower(queued(model), settings.model != STARTER, store, load, metrics)
+    follower = Follower(queued(model), settings.model != STARTER, store, shelf, load, metrics)
     segments = Segments(settings.record_folder, settings.record_megabytes * 10**6)
     recorder = Recorder(segments, metrics) if settings.record_megabytes else None
     bids = Bids(settings, Bidder(histories, follower, metrics, recorder), metrics)

@@ -3,6 +3,7 @@
 import hmac
 import time
 from dataclasses import dataclass
+from itertools import product
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
@@ -50,16 +51,28 @@ class TimeRequests:
     app: ASGIApp
     metrics: Metrics
 
+    def __post_init__(self) -> None:
+        for route, status in product(BODY_LIMITS, (500, 503)):  # an alert sees no rise in a new series
+            self.metrics.request_seconds.labels(route, status)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        began = time.perf_counter()
+        began, answered = time.perf_counter(), False
+
+        def observe(status: int) -> None:
+            nonlocal answered
+            answered, path = True, scope["path"]
+            # The route's pattern, never the path: ids must not become labels.
+            route = getattr(scope.get("route"), "path_format", path if path in BODY_LIMITS else "other")
+            self.metrics.request_seconds.labels(route, status).observe(time.perf_counter() - began)
 
         async def timed_send(message: Message) -> None:
             if message["type"] == "http.response.start":
-                path = scope["path"]
-                # The route's pattern, never the path: ids must not become labels.
-                route = getattr(scope.get("route"), "path_format", path if path in BODY_LIMITS else "other")
-                seconds = time.perf_counter() - began
-                self.metrics.request_seconds.labels(route, message["status"]).observe(seconds)
+                observe(message["status"])
             await send(message)
 
-        await self.app(scope, receive, timed_send)
+        try:
+            await self.app(scope, receive, timed_send)
+        except Exception:
+            if scope["type"] == "http" and not answered:
+                observe(500)  # Starlette sends it from further out
+            raise

@@ -39,7 +39,7 @@ def add_refusals(app: FastAPI) -> None:
 
     @app.exception_handler(StoreError)
     async def store_down(_: Request, error: StoreError) -> JSONResponse:
-        return _try_later("The history store is unavailable.")
+        return _try_later(f"The history store is unavailable: {error}.")
 
     @app.exception_handler(ShelfError)
     async def shelf_down(_: Request, error: ShelfError) -> JSONResponse:

@@ -1,9 +1,10 @@
 """Health, readiness and metrics."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from segb.api.responses import Refusal
 from segb.rollout.follower import Follower
 from segb.serving.metrics import Metrics
 
@@ -16,9 +17,11 @@ def status_routes(follower: Follower, metrics: Metrics) -> APIRouter:
         """The process is alive."""
         return {"status": "ok"}
 
-    @router.get("/readyz")
+    @router.get("/readyz", responses={503: {"model": Refusal}})
     async def readiness() -> dict[str, str]:
         """A worker listens only once its model is warm. It stays ready without its store, to fall back."""
+        if follower.lineup.controller_reason == "model_unavailable":  # which halts a rolling update
+            raise HTTPException(503, "The deployed model cannot be loaded.")
         model = follower.lineup.serving.model
         return {"status": "ready", "model_version": model.version, "provider": model.provider}
 

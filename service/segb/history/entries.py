@@ -47,6 +47,7 @@ class Arm(NamedTuple):
     split: str
     name: ArmName
     share: float  # the candidate's, when the period joined
+    started: int  # tells two splits of one name apart
 
 
 class Origin(NamedTuple):

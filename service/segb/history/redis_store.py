@@ -12,9 +12,11 @@ from segb.history.redis_connection import ERRORS, Connection
 from segb.history.store import HISTORY_PREFIX, PAGE, Change, StoreError, WriteRefusedError
 
 # It touches one key, so it runs on a Cluster. Unlike GET, MGET reads a key of another type as absent.
+# A full Redis lets a script finish once it has written, so the DEL lets an operator change the rollout then.
 SWAP = f"""
 local current = redis.call('MGET', KEYS[1])[1] or ''
 if string.sub(current, 1, {CHECKSUM_BYTES}) ~= ARGV[1] then return current end
+if #ARGV == 2 then redis.call('DEL', KEYS[1]) end
 redis.call('SET', KEYS[1], unpack(ARGV, 2))
 return false
 """

@@ -110,7 +110,8 @@ def compare(
     name = name or (running.name if running else names[0] if len(names) == 1 else None)
     if name not in names:
         raise SegbError(f"Choose a --split that has periods: {', '.join(names)}.")
-    outcomes = [outcome for outcome in outcomes if outcome.split == name]
+    latest = max(outcome.started for outcome in outcomes if outcome.split == name)
+    outcomes = [outcome for outcome in outcomes if (outcome.split, outcome.started) == (name, latest)]
     if missing := set(period or []) - {outcome.period_id for outcome in outcomes}:
         raise SegbError(f"The split {name} has no period {min(missing)}.")
     comparison = compare_arms(name, [each for each in outcomes if not period or each.period_id in period])

@@ -63,7 +63,13 @@ class StartSplit(Frozen):
         if self.candidate == self.control:
             raise ConflictError(f"Both arms would be {control}.")
         name = self.name or f"{candidate}-vs-{control}"
-        split = Split(name=name, control=self.control, candidate=self.candidate, share=self.share)
+        split = Split(
+            name=name,
+            started=rollout.generation,
+            control=self.control,
+            candidate=self.candidate,
+            share=self.share,
+        )
         return _changed(rollout, split=split)
 
 

@@ -30,16 +30,19 @@ class Comparison(BaseModel):
     periods: dict[str, int]
     still_open: int
     left_their_arm: int
-    without_counterpart: int  # began at a share of 0 or 1, and are left out
+    left_out: int  # joined at a share of 0 or 1, or with money spent, and are left out
     measures: dict[str, Measure]
 
 
 def compare(split: str, outcomes: Sequence[Outcome]) -> Comparison:
-    compared = [outcome for outcome in outcomes if 0 < outcome.share < 1]
+    compared = [outcome for outcome in outcomes if outcome.whole and 0 < outcome.share < 1]
     arms = {name: [each for each in compared if each.arm == name] for name in ("control", "candidate")}
     for name, periods in arms.items():
         if not periods:
-            raise SegbError(f"The {name} arm of {split} has no period that began at a share between 0 and 1.")
+            raise SegbError(
+                f"The {name} arm of {split} has no period that joined "
+                "with nothing spent, at a share between 0 and 1."
+            )
     in_candidate = np.array([outcome.arm == "candidate" for outcome in compared])
     share = np.array([outcome.share for outcome in compared])
     # After a ramp the candidate has more of the later days. These weights give both arms the same mix.
@@ -52,7 +55,7 @@ def compare(split: str, outcomes: Sequence[Outcome]) -> Comparison:
         periods={name: len(periods) for name, periods in arms.items()},
         still_open=sum(not outcome.closed for outcome in compared),
         left_their_arm=sum(not outcome.stayed for outcome in compared),
-        without_counterpart=len(outcomes) - len(compared),
+        left_out=len(outcomes) - len(compared),
         measures={
             name: _measure(weights * above, weights * below, in_candidate, campaign)
             for name, (above, below) in _ratios(compared).items()

@@ -14,6 +14,7 @@ from segb.history.store import Change, Store, StoreError, WriteRefusedError
 from segb.rollout import record
 from segb.rollout.commands import Command, ConflictError
 from segb.rollout.lineup import Lineup
+from segb.rollout.shelf import Shelf, ShelfError
 from segb.rollout.state import Rollout, Shelved
 from segb.serving.inference import Inference
 from segb.serving.metrics import Metrics
@@ -33,13 +34,17 @@ class Follower:
         start: Inference,
         chosen: bool,
         store: Store,
+        shelf: Shelf,
         load: Callable[[Shelved], Inference],
         metrics: Metrics,
     ) -> None:
         """`chosen` says that the start model was named, and is not the default."""
         self.lineup = Lineup(start, controller_reason="rollout_unknown")
         self._chosen, self._store, self._load, self._metrics = chosen, store, load, metrics
+        self._shelf = shelf
         self._latest = Rollout()  # as stored
+        with suppress(CorruptError, NewerFormatError):
+            self._latest = record.decode(shelf.kept_rollout())
         self._known = self._ever_applied = False
         self._loaded: dict[Shelved, Inference] = {}
         self._failed_at: dict[Shelved, float] = {}
@@ -80,12 +85,13 @@ class Follower:
         """Nothing is written unless each model that the command brings in loads here, and passes `admit`."""
         while True:  # again only if another command was first
             stored = await self.refresh()
-            before = self.wanted
+            latest, before = self._latest, self.wanted
             after = command.apply(before)
             arrived = {}
             for model in (after.deciding - before.deciding) | (after.running - before.running):
                 arrived[model] = await asyncio.to_thread(self._load, model)
                 await asyncio.to_thread(admit, arrived[model])
+            after = after.to_store(latest, before)
             async with self._turn:
                 if not await self._write(stored, after):
                     continue
@@ -93,6 +99,10 @@ class Follower:
             self._loaded |= arrived
             self._publish()
             logger.info("Rollout command: %s", command.action, extra={"command": command.model_dump()})
+            try:
+                await asyncio.to_thread(self._shelf.keep_rollout, record.encode(after))
+            except ShelfError as error:
+                logger.warning("The rollout has no copy outside the store: %s", error)
             return
 
     async def _poll(self) -> None:

@@ -54,5 +54,5 @@ class Lineup:
         """A period joins a split with its first request or not at all, and stays in its arm."""
         if len(history.entries) == 0:
             return None if self.controller_reason else split.arm_for(campaign_id)
-        arm = history.origins[history.entries["origin"][-1]].arm
-        return arm if arm and arm.split == split.name else None
+        arm = history.origins[0].arm
+        return arm if arm and (arm.split, arm.started) == (split.name, split.started) else None

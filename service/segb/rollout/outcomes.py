@@ -18,8 +18,10 @@ class Outcome(BaseModel):
     campaign_id: str
     period_id: str
     split: str
+    started: int  # tells two splits of one name apart
     arm: ArmName
     share: float  # the candidate's, when this period began
+    whole: bool  # nothing had been spent when it joined
     closed: bool
     stayed: bool  # its arm made all of its decisions
     budget: float
@@ -34,12 +36,16 @@ def outcome_of(campaign_id: str, period_id: str, history: History) -> Outcome | 
     if not arm or period_id.startswith(REPLAY_PREFIX):
         return None
     latest = dict(zip(Field, history.entries["record"][-1].tolist(), strict=True))
+    if math.isnan(latest[Field.CONVERSIONS]) and not latest[Field.WINS]:
+        latest[Field.CONVERSIONS] = 0  # nothing has been won yet
     return Outcome(
         campaign_id=campaign_id,
         period_id=period_id,
         split=arm.split,
+        started=arm.started,
         arm=arm.name,
         share=arm.share,
+        whole=history.entries["record"][0, Field.COST] == 0,
         closed=latest[Field.STEP] == latest[Field.STEPS],
         stayed=all(
             origin.source == "guardrail" or (origin.arm == arm and origin.reason != "controller_switch")

@@ -1,6 +1,8 @@
 """The models folder: each uploaded bundle, unchanging, under its checksum. All replicas share it."""
 
+import errno
 import io
+import lzma
 import os
 import shutil
 import time
@@ -21,6 +23,8 @@ MAX_BUNDLE_FILES = 32
 SPARE_SECONDS = (
     24 * 3600
 )  # an unused bundle may be about to be deployed, or still be served by a slow replica
+DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EIO)
+ROLLOUT_COPY = "rollout"
 
 
 class ShelfError(Exception):
@@ -62,6 +66,18 @@ class Shelf:
             os.utime(place)
         return model
 
+    def keep_rollout(self, stored: bytes) -> None:
+        """A copy, for when the store is emptied while no worker runs."""
+        with self.scratch() as scratch:
+            (scratch / ROLLOUT_COPY).write_bytes(stored)
+            (scratch / ROLLOUT_COPY).replace(self._folder / ROLLOUT_COPY)
+
+    def kept_rollout(self) -> bytes:
+        try:
+            return (self._folder / ROLLOUT_COPY).read_bytes()
+        except OSError:
+            return b""
+
     def tidy(self, used: Collection[Shelved]) -> None:
         """Remove old bundles that the rollout no longer names."""
         for folder in [*self._folder.glob("[0-9a-f]" * 64), *self._folder.glob(".arriving-*")]:
@@ -90,7 +106,9 @@ def unpack(archive: Path | IO[bytes], folder: Path) -> Bundle:
             if len(files) > MAX_BUNDLE_FILES or sum(file.file_size for file in files) > MAX_BUNDLE_BYTES:
                 raise SegbError(f"A bundle holds at most {MAX_BUNDLE_FILES} files and 1 GiB.")
             zipped.extractall(folder)
-    except (BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+    except (BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, OSError) as error:
+        if getattr(error, "errno", None) in DISK_FAULTS:
+            raise
         raise SegbError(f"The bundle is not a readable zip file: {error}") from error
     try:
         return read_bundle(folder)

@@ -27,6 +27,7 @@ class Shelved(Frozen):
 
 class Split(Frozen):
     name: str
+    started: int  # the generation before it
     control: Control
     candidate: Shelved | Control
     share: Share  # of the campaigns, that get the candidate
@@ -35,7 +36,7 @@ class Split(Frozen):
         """A campaign's place is fixed, so a higher share only ever adds campaigns to the candidate."""
         digest = hashlib.blake2b(json.dumps([self.name, campaign_id]).encode(), digest_size=6).digest()
         place = int.from_bytes(digest) / 2**48
-        return Arm(self.name, "candidate" if place < self.share else "control", self.share)
+        return Arm(self.name, "candidate" if place < self.share else "control", self.share, self.started)
 
 
 class Rollout(Frozen):
@@ -71,3 +72,8 @@ class Rollout(Frozen):
         """
         outranked = chosen and version != self.base
         return self.model_copy(update={"base": version, "deployed": () if outranked else self.deployed})
+
+    def to_store(self, stored: "Rollout", seen: "Rollout") -> "Rollout":
+        """A command that leaves the serving model alone must not undo the deployments of other replicas."""
+        untouched = {"base": stored.base, "deployed": stored.deployed}
+        return self.model_copy(update=untouched) if self.deployed == seen.deployed else self

@@ -25,19 +25,16 @@ def comparison_text(comparison: Comparison) -> str:
     def counts(name: str, by_arm: dict[str, int]) -> str:
         return f"{name:22}{by_arm['control']:12,}{by_arm['candidate']:12,}"
 
-    notes = {
-        f"An interval needs {LEAST_CAMPAIGNS} campaigns in each arm.": min(comparison.campaigns.values())
-        < LEAST_CAMPAIGNS,
-        f"Periods still open, and counted as far as they have come: {comparison.still_open:,}.": (
-            comparison.still_open
-        ),
-        f"Periods that left their arm midway, and are counted in it: {comparison.left_their_arm:,}.": (
-            comparison.left_their_arm
-        ),
-        f"Periods that began at a share of 0 or 1, and are left out: {comparison.without_counterpart:,}.": (
-            comparison.without_counterpart
-        ),
+    exceptions = {
+        "Periods still open, and counted as far as they have come": comparison.still_open,
+        "Periods that left their arm midway, and are counted in it": comparison.left_their_arm,
+        "Periods left out, as they joined with money spent or at a share of 0 or 1": comparison.left_out,
     }
+    notes = [f"{remark}: {count:,}." for remark, count in exceptions.items() if count]
+    if min(comparison.campaigns.values()) < LEAST_CAMPAIGNS:
+        notes.append(f"An interval needs {LEAST_CAMPAIGNS} campaigns in each arm.")
+    if "conversions" not in comparison.measures:
+        notes.append("Some periods report no conversions, so only expected ones are compared.")
     return "\n".join(
         [
             f"Split {comparison.split}, for each campaign period",
@@ -45,7 +42,7 @@ def comparison_text(comparison: Comparison) -> str:
             counts("campaigns", comparison.campaigns),
             counts("periods", comparison.periods),
             *(f"{name:22}{_figures(measure)}" for name, measure in comparison.measures.items()),
-            *(note for note, applies in notes.items() if applies),
+            *notes,
         ]
     )
 

@@ -17,6 +17,7 @@ MULTIPLES = (0.01, 0.1, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3, 5, 9.99)
 AROUND_ONE = (0.1, 0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 1.01, 1.05, 1.1, 1.25, 1.5, 2, 4)
 BUDGET_SHARES = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25)
 HISTORY_FAULTS = ("read", "write", "corrupt", "newer")
+SUDDEN_FALLBACKS = ("history_unavailable", "deadline", "overloaded", "model_error", "model_not_finite")
 
 
 class Labelled(Protocol):
@@ -79,6 +80,8 @@ class Metrics:
         running = {(model.version, model.provider, role) for role, model in by_role.items()}
         for labels in running ^ self._models_shown:
             self._model.labels(*labels).set(labels in running)  # a series in the shared folder cannot go
+            for reason in SUDDEN_FALLBACKS:
+                self.answers.labels("fallback", reason, labels[0], "")
         self._models_shown = running
 
     def measure_process(self) -> None:

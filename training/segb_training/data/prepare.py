@@ -7,7 +7,7 @@ from pathlib import Path
 from segb.errors import SegbError
 from segb_training.data.database import create_table, first_row, scratch_database
 from segb_training.data.formats import decisions, impressions, step_totals, trajectories
-from segb_training.data.formats.campaigns import add_campaigns
+from segb_training.data.formats.campaigns import add_campaigns, check_periods_match
 from segb_training.data.reading.columns import AUCTIONNET_STEPS
 from segb_training.data.reading.files import find_logs
 from segb_training.data.reading.headers import Headers
@@ -49,6 +49,8 @@ def prepare(given: Sequence[Path], out: Path, layout: Layout | None = None) -> S
         create_table(connection, "landscapes", LANDSCAPE_COLUMNS)
         create_table(connection, "calibration", {"conversions": "DOUBLE", "expected": "DOUBLE"})
         FORMATS[logs.format](logs)
+        if layout.campaigns:
+            check_periods_match(logs)
         has_landscapes = bool(first_row(connection, "FROM landscapes"))
         summary = summarise(logs, out, has_landscapes)
         write_tables(connection, out, with_landscapes=has_landscapes)

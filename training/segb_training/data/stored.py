@@ -24,7 +24,7 @@ PART_PERIODS = 8192  # of 48 steps, and fewer of longer ones. With landscapes th
 @dataclass(frozen=True)
 class StoredDataset:
     folder: Path
-    keys: Columns  # campaign_id, period_id, length, logged_steps and wins_only of each campaign period
+    keys: Columns  # campaign_id, period_id, length, logged_steps, began and wins_only of each campaign period
     has_landscapes: bool
 
     @classmethod
@@ -35,7 +35,10 @@ class StoredDataset:
             keys = connection.execute(f"""
                 SELECT campaign_id, period_id,
                     greatest(coalesce(max(steps), max(max(step)) OVER () + 1), max(step) + 1)::INT AS length,
-                    if(max(step) + 1 >= {1 - QUIET_END} * length, length, max(step) + 1)::INT AS logged_steps,
+                    -- A server is asked at quiet steps too, so its record may lack only the last outcome.
+                    if(count(asked_at) > 0, 1, {QUIET_END} * length) AS quiet_end,
+                    coalesce(min(asked_at), 0) AS began,
+                    if(max(step) + 1 + quiet_end >= length, length, max(step) + 1)::INT AS logged_steps,
                     coalesce(max(wins_only) > 0, false) AS wins_only
                 FROM steps GROUP BY campaign_id, period_id ORDER BY period_id, campaign_id
             """).fetchnumpy()
@@ -53,8 +56,13 @@ class StoredDataset:
 
     def split(self) -> tuple["StoredDataset", "StoredDataset"]:
         """Training and validation. The latest periods validate or, of a single period, the last campaigns."""
-        ids = self.keys["period_id" if len(set(self.keys["period_id"])) > 1 else "campaign_id"]
+        by_period = len(set(self.keys["period_id"])) > 1
+        ids = self.keys["period_id" if by_period else "campaign_id"]
         ordered = sorted_naturally(ids)
+        if by_period:  # a server's record knows when each began, whatever it is called
+            latest_first = np.argsort(-self.keys["began"])
+            began = dict(zip(ids[latest_first], self.keys["began"][latest_first], strict=True))
+            ordered.sort(key=began.__getitem__)
         if len(ordered) < 2:
             raise SegbError("Training needs two periods or two campaigns at least, to validate on one.")
         latest = set(ordered[-max(1, round(VALIDATION_SHARE * len(ordered))) :])
@@ -74,15 +82,12 @@ class StoredDataset:
 
     def fingerprint(self) -> str:
         """A hash of the files, and of which periods are taken."""
-        digest = hashlib.sha256(self.period_names())
+        digest = hashlib.sha256("\0".join([*self.keys["campaign_id"], *self.keys["period_id"]]).encode())
         for table in (self.folder / STEPS_FILE, self.folder / LANDSCAPES_FILE):
             for path in filter(Path.is_file, [table, *sorted(table.rglob("*.parquet"))]):
                 with path.open("rb") as file:
                     digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
-
-    def period_names(self) -> bytes:
-        return "\0".join([*self.keys["campaign_id"], *self.keys["period_id"]]).encode()
 
     def _parts(self, most: int, seed: int) -> list[Indices]:
         """Random parts of even size, each in the dataset's own order."""

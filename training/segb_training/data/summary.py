@@ -9,6 +9,7 @@ from segb_training.data.reading.logs import Logs
 from segb_training.data.tables import QUIET_END
 
 OVERSPENT = 1.5  # times the budget. Engines overshoot a little, and a wrong unit by far more
+UNDERSPENT = 0.01
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,11 @@ def summarise(logs: Logs, out: Path, has_landscapes: bool) -> Summary:
         f"FROM periods WHERE spent > {OVERSPENT} AND isfinite(spent)",
         f"Campaign periods that cost over {OVERSPENT} times their budget "
         "(check the units, and that no total is a running one)",
+    )
+    logs.note(
+        f"SELECT count(*) AS periods FROM periods HAVING max(spent) < {UNDERSPENT}",
+        f"Campaign periods, none of which spent {UNDERSPENT:.0%} of its budget (check the units)",
+        "sum(periods)",
     )
     for column in ("multiplier", "wins", "cost", "conversions", "bid_sum", "price_sum"):
         logs.note(

@@ -40,6 +40,7 @@ STEP_COLUMNS = KEY_COLUMNS | {
 # These are written only where they hold something.
 OPTIONAL_STEP_COLUMNS = {
     "wins_only": "BOOLEAN",
+    "asked_at": "DOUBLE",
     **dict.fromkeys([*FORECASTS, *(f"sent_{name}" for name in SENT_TOTALS)], "DOUBLE"),
 }
 LANDSCAPE_COLUMNS = KEY_COLUMNS | {

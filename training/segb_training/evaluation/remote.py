@@ -13,6 +13,7 @@ from segb.client import BidRequest, BidResponse, Client, RefusedError, Unavailab
 from segb.errors import SegbError
 from segb_training.evaluation.bidders import Keys, replay_period_id
 
+BATCH = 1000
 TIMEOUT_SECONDS = 30
 
 
@@ -37,9 +38,9 @@ class RemoteBidder:
             for campaign_id, period_id in set(keys) - self._open:
                 self._client.reset(campaign_id, replay_period_id(period_id))
             self._open.update(keys)
-            items = self._client.bid_many(
-                [_request(row, *key) for row, key in zip(records[:, -1], keys, strict=True)]
-            )
+            requests = [_request(row, *key) for row, key in zip(records[:, -1], keys, strict=True)]
+            batches = (requests[start : start + BATCH] for start in range(0, len(requests), BATCH))
+            items = [item for batch in batches for item in self._client.bid_many(batch)]
         except (RefusedError, UnavailableError, ValidationError) as error:
             raise SegbError(str(error)) from error
         answers = []

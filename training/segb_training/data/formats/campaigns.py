@@ -1,10 +1,11 @@
 """The campaigns table, for logs that hold no budgets or targets."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from segb.errors import SegbError
-from segb_training.data.database import Connection
+from segb_training.data.database import Connection, first_row
 from segb_training.data.reading.columns import ID, PERIOD, SETTING_COLUMNS, Column, LogFormat
 from segb_training.data.reading.files import find_logs
 from segb_training.data.reading.headers import Headers
@@ -65,3 +66,19 @@ def add_campaigns(connection: Connection, scratch: Path, layout: Layout, notes: 
     connection.execute("""CREATE TABLE campaigns AS
         SELECT DISTINCT campaign_id, period_id, budget, target_cpa FROM campaign_rows""")
     return supplied
+
+
+def check_periods_match(logs: Logs) -> None:
+    """A dated row that is spelt unlike the log's periods would leave the undated one in force, unnoticed."""
+    dated = "SELECT DISTINCT period_id FROM campaigns WHERE period_id IS NOT NULL"
+    unmatched = f"FROM ({dated}) ANTI JOIN steps USING (period_id)"
+    stray = first_row(logs.connection, f"{unmatched} ORDER BY period_id")
+    if stray and not first_row(logs.connection, f"FROM ({dated}) SEMI JOIN steps USING (period_id)"):
+        # Digits become 0, and what is left is a period's spelling.
+        theirs = first_row(logs.connection, "FROM steps")["period_id"]
+        if re.sub(r"\d+", "0", stray["period_id"]) != re.sub(r"\d+", "0", theirs):
+            raise SegbError(
+                f"{logs.layout.campaigns} names periods like {stray['period_id']!r}, "
+                f"and the log like {theirs!r}."
+            )
+    logs.note(unmatched, "Periods in the campaigns table that the log does not have")

@@ -22,6 +22,8 @@ from segb_training.data.reading.columns import (
 from segb_training.data.reading.logs import Logs
 from segb_training.data.tables import FORECASTS, SENT_TOTALS, STEP_TOTALS
 
+LATEST_START = 0.25  # of a period. More than that, spread evenly, would be traffic that never was
+
 DECISIONS = LogFormat(
     "decision records",
     (
@@ -46,6 +48,10 @@ def add_tables(logs: Logs) -> None:
         logs.note(replays, "Decisions of replays and load tests, left out (--with-replays keeps them)")
         logs.connection.execute(f"DELETE {replays}")
     _choose_requests(logs)
+    headless = f"""SELECT campaign_id, period_id FROM requests GROUP BY ALL
+        HAVING min(step) > {LATEST_START} * max(steps) AND arg_min(opportunities, step) > 0"""
+    logs.note(headless, "Campaign periods whose beginning is not in the record, left out")
+    logs.connection.execute(f"DELETE FROM requests WHERE (campaign_id, period_id) IN ({headless})")
     # A total that went down was overstated before, so no earlier one counts for more.
     true_totals = (
         f"CASE WHEN step = 0 THEN 0 WHEN {name} >= 0 THEN min({name}) OVER later END AS true_{name}"
@@ -68,6 +74,7 @@ def add_tables(logs: Logs) -> None:
             WINDOW period AS (PARTITION BY campaign_id, period_id ORDER BY step)
         )
         SELECT requests.campaign_id, requests.period_id, at_step AS step, requests.steps,
+            coalesce(opening.answered_at, requests.answered_at) AS asked_at,
             coalesce(opening.budget, requests.budget) AS budget,
             coalesce(opening.target_cpa, requests.target_cpa) AS target_cpa,
             coalesce(gained_bid_sum / nullif(gained_pvalue_sum, 0), opening.multiplier) AS multiplier,

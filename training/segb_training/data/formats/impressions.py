@@ -20,7 +20,9 @@ from segb_training.data.reading.columns import (
 )
 from segb_training.data.reading.logs import Logs
 
-LEAST_WINS = 100  # with no loss, for one campaign among others to count as logging only its wins
+# A campaign with this many rows, or a whole log, that all but never loses is taken to log only its wins.
+LEAST_ROWS, STRAY_LOSSES = 100, 0.01
+LEAST_REPEAT = 10  # rows that two files must share in a step or period, for that to be no chance
 
 IMPRESSIONS = LogFormat(
     "impression logs",
@@ -78,6 +80,7 @@ def add_tables(logs: Logs) -> None:
     if first_row(connection, "FROM grids WHERE target_changes"):  # a period's grid keeps to its first target
         auctions = f"FROM ({_auctions(logs)}) JOIN grids USING (campaign_id, period_id)"
         logs.load("buckets", _buckets(auctions, "grid_target"))
+    _drop_overlaps(logs)
     add_lengths(
         logs, "SELECT campaign_id, period_id, step, unnest([steps, most_steps]) AS steps FROM buckets"
     )
@@ -86,13 +89,27 @@ def add_tables(logs: Logs) -> None:
     _note_what_was_assumed(logs)
 
 
+def _drop_overlaps(logs: Logs) -> None:
+    """As when a day's export lies beside that of its month."""
+    for key in ("campaign_id, period_id", "campaign_id, period_id, step"):
+        repeats = f"""FROM (
+            SELECT file, {key}, sum(row_count) AS repeated, sum(digest) AS content FROM buckets GROUP BY ALL
+        ) WHERE repeated >= {LEAST_REPEAT} QUALIFY file > min(file) OVER (PARTITION BY {key}, content)"""
+        logs.note(repeats, "Rows that repeat a stretch of an earlier file, counted once", "sum(repeated)")
+        rows = f"SELECT buckets.rowid FROM buckets SEMI JOIN ({repeats}) USING (file, {key})"
+        logs.connection.execute(f"DELETE FROM buckets WHERE rowid IN ({rows})")
+
+
 def _auctions(logs: Logs) -> str:
     if logs.format is AUCTIONNET_IMPRESSIONS:
         return f"SELECT *, {AUCTIONNET_STEPS} AS steps, true AS told FROM log"
     by_the_rule = "cost > 0 OR (bid > 0 AND bid >= price AND (cost IS NULL OR price = 0))"
     return f"""
         SELECT * REPLACE (
-            shown AS won, coalesce(cost, price) AS cost, coalesce(price, if(shown, cost, NULL)) AS price
+            shown AS won, coalesce(cost, price) AS cost,
+            -- A bid cannot lose to a price of 0, so there it stands for an unknown one.
+            if(shown, coalesce(price, cost), if(told AND coalesce(bid, 1) > 0, nullif(price, 0), price))
+                AS price
         )
         FROM (
             SELECT *, coalesce(won, {"true" if logs.layout.wins_only else by_the_rule}, false) AS shown,
@@ -117,12 +134,14 @@ def _buckets(auctions: str, target: str) -> str:
             -- An empty bid is no bid, unless it won: then there was one, of unknown size.
             sum((won AND bid IS NULL)::INT) AS unknown_bids,
             fsum(if(won AND bid IS NULL, 0, pvalue)) AS bid_pvalues,
+            sum((NOT won AND bid > price)::INT) AS odd_losses, sum((price = 0)::INT) AS free,
             sum(twice_on_the_clock::INT) AS twice_on_the_clock
         FROM ({auctions}) GROUP BY ALL"""
 
 
 def _add_steps(logs: Logs) -> None:
     may_hide_losses = logs.format is IMPRESSIONS
+    declared = logs.layout.wins_only or not logs.has("price")
     logs.connection.execute(f"""
         INSERT INTO steps BY NAME
         WITH totals AS (
@@ -137,9 +156,10 @@ def _add_steps(logs: Logs) -> None:
             SELECT *, sum(bid_count) OVER period > 0 AS has_bids,
                 sum(counted) OVER period > 0 AS has_conversions,
                 NOT bool_and(all_priced) OVER period AS hides_prices,
-                sum(row_count - wins) OVER campaign = 0
-                    AND (sum(wins) OVER campaign >= {LEAST_WINS} OR sum(row_count - wins) OVER () = 0)
-                    AS never_lost,
+                sum(row_count - wins) OVER () < {STRAY_LOSSES} * sum(row_count) OVER () OR (
+                    sum(row_count - wins) OVER campaign < {STRAY_LOSSES} * sum(row_count) OVER campaign
+                    AND sum(row_count) OVER campaign >= {LEAST_ROWS}
+                ) AS never_lost,
                 -- As in a trajectory, an AuctionNet log that starts late has the budget that was left then.
                 CASE WHEN min(step) OVER period > 0 THEN arg_min(remaining, step) OVER period END AS opening
             FROM totals
@@ -157,7 +177,7 @@ def _add_steps(logs: Logs) -> None:
             CASE WHEN has_bids THEN expected END AS expected_conversions,
             CASE WHEN has_bids AND has_conversions AND uncounted = 0
                 THEN coalesce(conversions, 0) END AS conversions,
-            {may_hide_losses} AND (hides_prices OR never_lost) AS wins_only
+            {may_hide_losses} AND ({declared} OR hides_prices OR never_lost) AS wins_only
         FROM judged JOIN lengths USING (campaign_id, period_id);
 
         -- Without bids, every row's conversions are what its ad would have had.
@@ -179,6 +199,10 @@ def _note_what_was_assumed(logs: Logs) -> None:
         "SELECT sum(row_count) AS n FROM buckets HAVING sum(told) = 0",
         "Rows that do not say who won, taken to be all auctions (set --wins-only if they are your wins)",
         "sum(n)",
+    )
+    logs.note("FROM buckets", "Auctions with a price of 0, which replay wins for nothing", "sum(free)")
+    logs.note(
+        "FROM buckets", "Auctions lost with a bid above the price, which replay lets win", "sum(odd_losses)"
     )
     logs.note("FROM buckets WHERE point IS NULL", "Lost auctions without a price", "sum(row_count)")
     logs.note(

@@ -1,5 +1,8 @@
 """Logs that hold totals for each step, or for shorter stretches, to the steps table."""
 
+import math
+
+from segb.errors import SegbError
 from segb_training.data.formats.lengths import add_lengths
 from segb_training.data.reading.columns import AMOUNT, OWN_COLUMNS, Column, LogFormat, Rule
 from segb_training.data.reading.logs import Logs
@@ -11,7 +14,7 @@ STEP_TOTALS = LogFormat(
         Column("opportunities", AMOUNT),
         Column("pvalue_sum", AMOUNT),
         Column("wins", AMOUNT),
-        Column("cost", AMOUNT, money="cost"),
+        Column("cost", AMOUNT, money="spend"),
         Column("expected_conversions", AMOUNT),
         Column("multiplier", AMOUNT, required=False, money="price"),
         Column("conversions", AMOUNT, required=False),
@@ -37,12 +40,20 @@ SUMMED = (
 
 def add_tables(logs: Logs) -> None:
     logs.stage()
-    # Exports often overlap. Within one file, equal rows may be equal stretches of one step.
-    repeats = "SELECT rowid FROM records QUALIFY file > min(file) OVER (PARTITION BY campaign_id, digest)"
-    if not logs.timed:
-        repeats = "SELECT rowid FROM records QUALIFY row_number() OVER (PARTITION BY campaign_id, digest) > 1"
+    # In the hour that the clocks repeat, two rows may be alike and still be two.
+    alike = "PARTITION BY campaign_id, digest"
+    repeats = f"""SELECT rowid FROM records QUALIFY if(
+        twice_on_the_clock, file > min(file) OVER ({alike}), row_number() OVER ({alike} ORDER BY file) > 1
+    )"""
     logs.note(repeats, "Repeated rows, counted once")
     logs.connection.execute(f"DELETE FROM records WHERE rowid IN ({repeats})")
+    logs.refuse(
+        "FROM records QUALIFY file > min(file) OVER (PARTITION BY campaign_id, period_id, step, moment)",
+        "campaign_id",
+        "an earlier file has other totals for campaign {campaign_id!r} at this time. "
+        "Leave the outdated one out",
+    )
+    _refuse_steps_that_are_too_short(logs)
     add_lengths(logs, "FROM records")
     sums = ", ".join(f"CASE WHEN count({name}) = count(*) THEN fsum({name}) END AS {name}" for name in SUMMED)
     logs.connection.execute(f"""
@@ -66,3 +77,12 @@ def add_tables(logs: Logs) -> None:
         "Steps with several rows, which are added together",
     )
     logs.note_times("records")
+
+
+def _refuse_steps_that_are_too_short(logs: Logs) -> None:
+    """Hourly rows in half-hour steps would leave every other step without traffic."""
+    if logs.timed and not logs.layout.steps and not logs.layout.step_minutes:
+        usual = """SELECT DISTINCT step FROM records JOIN days ON day_id = period_id WHERE seconds = 86400"""
+        stride = math.gcd(*(step for (step,) in logs.connection.execute(usual).fetchall()))
+        if stride > 1:
+            raise SegbError(f"The rows are {30 * stride} minutes apart. Give --step-minutes {30 * stride}.")

@@ -20,7 +20,7 @@ class Column:
     name: str
     kind: Kind
     required: bool = True  # else the column may be absent and its cells empty
-    money: str = ""  # whose unit it is in: `price`, `cost` or `budget`
+    money: str = ""  # whose unit it is in: `price`, `cost`, a step's `spend`, or `budget`
     header: str = ""  # where that is not its name
 
 
@@ -54,7 +54,7 @@ def whole_number(lowest: int, highest: int) -> Kind:
 # 14.0 is the id 14, as a float wrote it. 007 stays as it is.
 _ID = r"""CASE WHEN regexp_matches({text}, '[\s.,\x{{a0}}]')
     THEN nullif(regexp_replace(trim({text}, e' \t' || chr(160)), '^(\d+)[.,]0{{1,2}}$', '\1'), '')
-    ELSE nullif({text}, '') END"""
+    WHEN {text} NOT IN ('', 'NULL', 'null', '\N') THEN {text} END"""
 _NOT_ROUNDED = r"NOT regexp_full_match({value}, '\d[.,]\d+[eE]\+\d+')"
 
 TEXT = Kind("VARCHAR", "{text}", "true", "text")

@@ -1,6 +1,7 @@
 """From the paths and patterns that were given to log files."""
 
 import glob
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -34,15 +35,20 @@ def find_logs(given: Sequence[Path], notes: list[str]) -> list[Path]:
 
 def _under(folder: Path, notes: list[str]) -> list[Path]:
     """Names that begin with a dot or an underscore are a warehouse's own, such as `_SUCCESS`."""
-    files = [
-        file
-        for file in sorted(folder.rglob("*"))
-        if not file.is_dir() and not any(part[0] in "._" for part in file.relative_to(folder).parts[:-1])
-    ]
-    found = [file for file in files if suffixes(file)[0] in FOUND_IN_FOLDERS and file.name[0] not in "._"]
+    files = []
+    for parent, folders, names in os.walk(folder, followlinks=True, onerror=_refuse):
+        folders[:] = [name for name in folders if name[0] not in "._"]
+        files += [Path(parent, name) for name in names if name[0] not in "._"]
+    found = sorted(file for file in files if suffixes(file)[0] in FOUND_IN_FOLDERS)
     if not found:
         raise SegbError(f"{folder} holds no logs ({', '.join(FOUND_IN_FOLDERS)}).")
-    if others := sorted(set(folder.rglob("*.*")) - set(found) - {file.parent for file in files}):
-        names = ", ".join(str(file.relative_to(folder)) for file in others[:5])
-        notes.append(f"Skipped in {folder}, as not named like a log: {len(others):,}, such as {names}.")
+    if others := sorted(set(files) - set(found)):
+        examples = ", ".join(str(file.relative_to(folder)) for file in others[:5])
+        notes.append(
+            f"Files in {folder} skipped as not named like a log: {len(others):,}, such as {examples}."
+        )
     return found
+
+
+def _refuse(error: OSError) -> None:
+    raise SegbError(f"Cannot read {error.filename}: {error.strerror}.")

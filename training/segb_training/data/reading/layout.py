@@ -53,6 +53,8 @@ class Layout(BaseModel):
             "price": self.price_unit,
             "cost": self.cost_unit or self.price_unit,
             "budget": self.budget_unit,
+            "spend": self.cost_unit
+            or ("micros" if "micros" in self.price_unit else "plain"),  # never by the mille
         }
         return DIVISORS[units[money]]
 

@@ -1,9 +1,10 @@
 """Log files of one format, streamed into a table. Only an error needs a second, numbered, pass."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -15,7 +16,10 @@ from segb_training.data.reading.columns import Rule
 from segb_training.data.reading.headers import Headers
 from segb_training.data.reading.layout import Layout
 from segb_training.data.reading.rows import Rows
-from segb_training.data.reading.sources import Source, open_source
+from segb_training.data.reading.sources import open_source
+
+SAMPLE_ROWS = 2000  # of each file, which settle its decimal mark
+FAULTY = "a faulty row"
 
 
 class Logs:
@@ -29,6 +33,7 @@ class Logs:
         notes: list[str],
     ) -> None:
         self.connection, self.layout, self.notes = connection, layout, notes
+        self._scratch = scratch
         self.files: list[Rows] = []
         self.files_read = self.rows_read = 0
         for path in paths:
@@ -55,22 +60,24 @@ class Logs:
     def stage(self, table: str = "records") -> None:
         """Every row, with its `file` and `record`."""
         names = ", ".join(column.name for column in self.format.columns)
-        self.load(table, f"SELECT {names}, record, twice_on_the_clock, 1 AS row_count, digest FROM log", True)
+        self.load(
+            table,
+            f"SELECT {names}, record, moment, twice_on_the_clock, 1 AS row_count, digest FROM log",
+            True,
+        )
 
     def load(self, table: str, query: str, numbered: bool = False) -> None:
         """Fill `table` with `file` and what `query` makes of each file's `log`. The query must keep the sums
         of its rows, as `row_count`, and of their `digest`, by which a file that was given twice is known."""
-        # Of values, not bytes: a compressed, reordered or re-saved copy is the same file.
-        digest = f"hash({', '.join(column.name for column in self.format.columns)})"
-        checked = f"CASE WHEN fault IS NULL THEN {digest} ELSE error('a faulty row') END AS digest"
         seen: dict[tuple[int, int], Path] = {}
         skipped = []
         for file, rows in enumerate(self.files):
             into = f"INSERT INTO {table}" if file else f"CREATE OR REPLACE TABLE {table} AS"
-            log = f"WITH log AS (SELECT *, {checked} FROM ({rows.query(numbered)}))"
             try:
-                self.connection.execute(f"{into} {log} SELECT {file} AS file, * FROM ({query})")
-            except (duckdb.InvalidInputException, duckdb.IOException, duckdb.DataError) as error:
+                self._run(
+                    rows, partial(_checked, f"{into} {{log}} SELECT {file} AS file, * FROM ", query, numbered)
+                )
+            except (duckdb.InvalidInputException, duckdb.DataError) as error:
                 self._refuse_in(rows, "FROM log WHERE fault IS NOT NULL", None)
                 raise rows.source.explain(error) from error
             sums = f"SELECT sum(row_count), sum(digest) FROM {table} WHERE file = {file}"
@@ -121,18 +128,34 @@ class Logs:
     def _refuse_in(self, rows: Rows, query: str, rule: Rule | None) -> None:
         # An instant has no Python form without pytz.
         found = f"SELECT COLUMNS(lambda name: name <> 'timestamp') FROM ({query}) ORDER BY record"
-        with _reading(rows.source):
-            row = first_row(self.connection, f"WITH log AS ({rows.query(numbered=True)}) {found}")
-        if row:
-            raise rows.refusal(row, rule)
+        if first := self._run(
+            rows, lambda rows: f"WITH log AS ({rows.query(numbered=True)}) {found} LIMIT 1"
+        ):
+            raise rows.refusal(first[0], rule)
+
+    def _run(self, rows: Rows, query: Callable[[Rows], str]) -> list[dict[str, Any]]:
+        """A query that reads the file."""
+        while True:
+            try:
+                result = self.connection.execute(query(rows))
+                names = [description[0] for description in result.description]
+                return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+            except (duckdb.InvalidInputException, duckdb.IOException) as error:
+                if FAULTY in str(error):
+                    raise
+                if not rows.source.mend(self._scratch):
+                    raise rows.source.explain(error) from error
 
     def _settle_spellings(self) -> None:
         """Dates such as 01/02/2027 are read in the order that some date in any of the files proves."""
         unordered = []
         for rows in self.files:
-            with _reading(rows.source):
-                sample, column = rows.sample(self.connection), rows.date_column
-            dates = (row[column] for row in sample) if column and not self.layout.time_format else ()
+            sample = self._run(rows, lambda rows: f"{rows.texts(list(rows.found))} LIMIT {SAMPLE_ROWS}")
+            rows.settle_mark(sample)
+            column = rows.date_column
+            dates = (
+                (row[column.name] or "" for row in sample) if column and not self.layout.time_format else ()
+            )
             if any(re.match(times.UNORDERED_DATE, date) for date in dates):
                 unordered.append(rows)
         order = self.layout.date_order or (self._proven_order(unordered) if unordered else None)
@@ -143,14 +166,8 @@ class Logs:
         doubt = None
         for rows in files:
             assert rows.date_column
-            first, second = (
-                f"try_cast(regexp_extract(text, '{times.UNORDERED_DATE}', {group}) AS INT)"
-                for group in (1, 2)
-            )
-            query = f"""SELECT max({first}), max({second}), min(text) FILTER ({first} <> {second})
-                FROM ({rows.texts([rows.date_column])}) AS dates(text)"""
-            with _reading(rows.source):
-                [(highest_first, highest_second, example)] = self.connection.execute(query).fetchall()
+            [found] = self._run(rows, _date_evidence)
+            highest_first, highest_second, example = found.values()
             if max(highest_first, highest_second) > 12:
                 return "day-first" if highest_first > 12 else "month-first"
             if example and not doubt:
@@ -160,9 +177,20 @@ class Logs:
         return "day-first"
 
 
-@contextmanager
-def _reading(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except duckdb.Error as error:
-        raise source.explain(error) from error
+def _checked(statement: str, query: str, numbered: bool, rows: Rows) -> str:
+    # Of values, not bytes: a compressed, reordered or re-saved copy is the same file.
+    digest = f"hash(moment, {', '.join(column.name for column in rows.format.columns)})"
+    checked = f"CASE WHEN fault IS NULL THEN {digest} ELSE error('{FAULTY}') END AS digest"
+    return (
+        statement.format(log=f"WITH log AS (SELECT *, {checked} FROM ({rows.query(numbered)}))")
+        + f"({query})"
+    )
+
+
+def _date_evidence(rows: Rows) -> str:
+    assert rows.date_column
+    first, second = (
+        f"try_cast(regexp_extract(text, '{times.UNORDERED_DATE}', {group}) AS INT)" for group in (1, 2)
+    )
+    return f"""SELECT max({first}) AS first, max({second}) AS second, min(text) FILTER ({first} <> {second})
+        FROM ({rows.texts([rows.date_column])}) AS dates(text)"""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from segb.errors import SegbError
-from segb_training.data.database import Connection, literal
+from segb_training.data.database import literal
 from segb_training.data.reading import times
 from segb_training.data.reading.columns import (
     MOMENT,
@@ -18,10 +18,8 @@ from segb_training.data.reading.columns import (
 )
 from segb_training.data.reading.layout import Layout
 from segb_training.data.reading.numbers import decimal_mark, number_sql
-from segb_training.data.reading.sources import Source
+from segb_training.data.reading.sources import CsvSource, Source, empty_sql
 
-SAMPLE_ROWS = 2000
-EMPTY = r"('', 'NULL', 'null', '\N')"
 MARKS = {"point": ".", "comma": ","}
 
 
@@ -52,24 +50,19 @@ class Rows:
         texts = ", ".join(f"{self._text(column)} AS {column.name}" for column in columns)
         return f"SELECT {texts} {self._from(numbered=False)}"
 
-    def sample(self, connection: Connection) -> list[dict[Column, str]]:
-        """The top rows. They settle the decimal mark."""
-        columns = list(self.found)
-        rows = connection.execute(f"{self.texts(columns)} LIMIT {SAMPLE_ROWS}").fetchall()
-        sample = [dict(zip(columns, (cell or "" for cell in row), strict=True)) for row in rows]
-        numbers = {row[column] for row in sample for column in columns if "{number}" in column.kind.parse}
-        self.mark = MARKS[self.layout.decimal] if self.layout.decimal else decimal_mark(numbers)
-        return sample
+    def settle_mark(self, sample: Sequence[Mapping[str, Any]]) -> None:
+        """Only CSV has decimal commas. In JSON and Parquet, 1.234 is what a program wrote."""
+        names = [column.name for column in self.found if "{number}" in column.kind.parse]
+        if isinstance(self.source, CsvSource):
+            shown = decimal_mark({row[name] or "" for row in sample for name in names})
+            self.mark = shown or MARKS.get(self.layout.decimal or "")
 
     def query(self, numbered: bool) -> str:
-        """The format's columns, `fault` and `twice_on_the_clock`. Empty rows are left out."""
+        """The format's columns, `fault`, `moment` and `twice_on_the_clock`."""
         values = [f"{self._parse(column)} AS {column.name}" for column in self.found]
         texts = [f"{self._text(column)} AS text_{column.name}" for column in self.found]
-        filled = [
-            f"NOT {_empty(self._text(column))}" for column, at in self.found.items() if isinstance(at, int)
-        ]
-        query = f"""SELECT {", ".join([*values, *texts, *["record"] * numbered])} {self._from(numbered)}
-            WHERE CASE {" ".join(f"WHEN {each} THEN true" for each in filled)} ELSE false END"""
+        cells = [*values, *texts, "swallows_rows", *["record"] * numbered]
+        query = f"SELECT {', '.join(cells)} {self._from(numbered)}"
         if self.timed:
             query = f"""SELECT *, day_id AS period_id, {times.STEP_OF_MOMENT} AS step, day_steps AS steps
                 FROM ({query}) LEFT JOIN days ON day = day_of(timestamp)"""
@@ -85,9 +78,11 @@ class Rows:
 
         faults = (f"WHEN {rule.broken} THEN {index}" for index, rule in enumerate(self._rules()))
         twice = times.twice_on_the_clock_sql("text_timestamp") if self.timed else "false"
+        moment = "epoch(timestamp)" if self.timed else "0.0::DOUBLE"
         typed = (f"{self._typed(column)} AS {column.name}" for column in self.format.columns)
         return f"""SELECT * REPLACE ({", ".join(typed)}),
-            CASE {" ".join(faults)} END AS fault, {twice} AS twice_on_the_clock FROM ({query})"""
+            CASE {" ".join(faults)} END AS fault, {moment} AS moment,
+            {twice} AS twice_on_the_clock FROM ({query})"""
 
     def refusal(self, row: Mapping[str, Any], rule: Rule | None = None) -> SegbError:
         """For a row of the numbered query: its own fault, or else `rule`."""
@@ -96,14 +91,17 @@ class Rows:
         problem = rule.problem.format_map({**row, "found": repr(text[:80]) if text else "an empty cell"})
         if "a number" in problem and text.strip("0123456789 ") in (",", "."):
             problem += ". If it is one, say which mark is the decimal one: --decimal point or --decimal comma"
-        return SegbError(f"{self.source.place(row['record'])}, column {self.header(rule.column)}: {problem}.")
+        column = f", column {self.header(rule.column)}" if rule.column else ""
+        return SegbError(f"{self.source.place(row['record'])}{column}: {problem}.")
 
     def _rules(self) -> list[Rule]:
-        rules = []
+        rules = [
+            Rule("swallows_rows", "", "a quote opens here and takes in the rows below. Remove or close it")
+        ]
         for column in self.found:
             bad = f"({column.name} IS NOT NULL AND {column.kind.valid.format(value=column.name)}) IS NOT TRUE"
             broken = (
-                bad if column.required else f"CASE WHEN {bad} THEN NOT {_empty(f'text_{column.name}')} END"
+                bad if column.required else f"CASE WHEN {bad} THEN NOT {empty_sql(f'text_{column.name}')} END"
             )
             rules.append(Rule(broken, column.name, f"found {{found}}, expected {column.kind.expected}"))
         for name in self.supplied:
@@ -134,9 +132,3 @@ class Rows:
     def _typed(self, column: Column) -> str:
         divisor = self.layout.divisor(column.money) if column.money and column in self.found else 1
         return f"try_cast({column.name}{f' / {divisor}' * (divisor > 1)} AS {column.kind.sql_type})"
-
-
-def _empty(text: str) -> str:
-    """It trims only where there is something to trim, which is seldom."""
-    return f"""CASE WHEN {text} IS NULL THEN true WHEN {text} >= '0' AND {text} < ':' THEN false
-        ELSE trim({text}) IN {EMPTY} END"""

@@ -25,8 +25,10 @@ from segb_training.data.reading.files import JSON, PARQUET, suffixes
 
 DELIMITERS = ",;\t|"
 MOST_TITLE_ROWS = 50
+SURE_HEADER = 5  # known names. A later row with more is no better
 NATIVE_COMPRESSION = {"": "uncompressed", ".gz": "gzip", ".zst": "zstd"}
 EXACT_NUMBERS = ("DOUBLE", "BIGINT", "INTEGER", "SMALLINT", "TINYINT")
+EMPTY = r"('', 'NULL', 'null', '\N')"
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -39,8 +41,13 @@ class Source:
     delimiter: str = ","
 
     def cells(self, positions: Sequence[int], numbered: bool) -> str:
-        """A query for `cell_N` at each position, and if `numbered` for `record`, which counts from 1."""
+        """A query for `cell_N` at each position, `swallows_rows`, and if `numbered` for `record`, which
+        counts from 1. Empty rows are left out."""
         raise NotImplementedError
+
+    def mend(self, scratch: Path) -> bool:
+        """Whether there is now a tidier copy to read."""
+        return False
 
     def place(self, record: int) -> str:
         return f"{self.path}, row {record}"
@@ -67,6 +74,7 @@ class Source:
 @dataclass
 class CsvSource(Source):
     header_row: int = 1
+    mended: bool = False
 
     def read_header(self, known_names: Callable[[list[str]], int]) -> None:
         """The header is the first of the top rows, under whichever delimiter, with the most known names."""
@@ -80,38 +88,63 @@ class CsvSource(Source):
         if not any(any(cells) for _, _, cells in rows):
             raise SegbError(f"{self.path} is empty.")
         self.header_row, self.delimiter, self.header = max(
-            rows, key=lambda each: (known_names(each[2]), len(each[2]), -each[0])
+            rows, key=lambda each: (min(known_names(each[2]), SURE_HEADER), -each[0], len(each[2]))
         )
 
     def cells(self, positions: Sequence[int], numbered: bool) -> str:
         columns = ", ".join(f"cell_{position}: 'VARCHAR'" for position in range(len(self.header)))
+        every = [f"cell_{position}" for position in range(len(self.header))]
+        filled = " ".join(f"WHEN NOT {empty_sql(cell)} THEN true" for cell in every)
+        # A quote that opens by mistake takes in the rows up to the next one, with all their delimiters.
+        delimiter = literal(self.delimiter)
+        swallows = " ".join(
+            f"WHEN contains({cell}, chr(10)) THEN len(split({cell}, {delimiter})) >= {len(every)}"
+            for cell in every
+        )
         return f"""
-            SELECT {_names(positions)}{", ordinality AS record" * numbered}
+            SELECT {_names(positions)}, CASE {swallows} ELSE false END AS swallows_rows
+                {", ordinality AS record" * numbered}
             FROM read_csv(
                 {self._file}, columns = {{{columns}}}, delim = {literal(self.delimiter)}, {self._options},
                 skip = {self.header_row - 1}, header = true, auto_detect = false, quote = '"', escape = '"'
-            ){" WITH ORDINALITY" * numbered}"""
+            ){" WITH ORDINALITY" * numbered}
+            WHERE CASE {filled} ELSE false END"""
 
     def place(self, record: int) -> str:
         """Rows are numbered as in a spreadsheet. DuckDB counts neither blank lines nor those at the top."""
         with self._text() as text:
-            row = next(islice((row for row, cells in self._rows(text) if cells), record - 1, None), record)
+            row = next(
+                islice(
+                    (row for row, cells in self._rows(text) if len(cells) == len(self.header)),
+                    record - 1,
+                    None,
+                ),
+                record,
+            )
         return f"{self.path}, row {row}"
 
-    def explain(self, error: duckdb.Error) -> SegbError:
-        """Name the row and column at which the file stops being a table."""
+    def mend(self, scratch: Path) -> bool:
+        """Empty rows of the wrong length go. Any other such row is named."""
+        if self.mended:
+            return False
         width = len(self.header)
-        with self._text() as text:
+        with (
+            self._text() as text,
+            NamedTemporaryFile("w", dir=scratch, delete=False, encoding="utf-8") as copy,
+        ):
+            writer = csv.writer(copy, delimiter=self.delimiter, lineterminator="\n")
+            writer.writerows([self.header] * self.header_row)
             for row, cells in self._rows(text):
-                if cells and len(cells) != width:
+                if len(cells) == width:
+                    writer.writerow(cells)
+                elif "".join(cells).strip():
                     column = self.header[len(cells)] if len(cells) < width else width + 1
-                    return SegbError(
+                    raise SegbError(
                         f"{self.path}, row {row}, column {column}: the header has {width} cells and this "
                         f"row has {len(cells)}: {self.delimiter.join(cells)[:200]!r}."
                     )
-            if isinstance(text.newlines, tuple):
-                return SegbError(f"{self.path} mixes line endings {text.newlines}. Save it with one kind.")
-        return super().explain(error)
+        self.readable, self.mended = Path(copy.name), True
+        return True
 
     def _rows(self, text: io.TextIOWrapper) -> Iterator[tuple[int, list[str]]]:
         return islice(enumerate(csv.reader(text, delimiter=self.delimiter), start=1), self.header_row, None)
@@ -136,7 +169,8 @@ class JsonSource(Source):
 
     def cells(self, positions: Sequence[int], numbered: bool) -> str:
         columns = ", ".join(f"{literal(self.header[position])}: 'VARCHAR'" for position in positions)
-        return f"""FROM read_json({self._file}, columns = {{{columns}}}, records = true, {self._json_options})
+        return f"""SELECT *, false AS swallows_rows
+            FROM read_json({self._file}, columns = {{{columns}}}, records = true, {self._json_options})
             {"WITH ORDINALITY" * numbered} AS source({_names(positions)}{", record" * numbered})"""
 
     @property
@@ -153,7 +187,8 @@ class ParquetSource(Source):
 
     def cells(self, positions: Sequence[int], numbered: bool) -> str:
         cells = (f"cell_{at}{'' if at in self.numeric else '::VARCHAR'} AS cell_{at}" for at in positions)
-        return f"""SELECT {", ".join(cells)}{", file_row_number + 1 AS record" * numbered}
+        return f"""SELECT {", ".join(cells)}, false AS swallows_rows
+            {", file_row_number + 1 AS record" * numbered}
             FROM {self._table} AS source({_names(range(len(self.header)))})"""
 
     @property
@@ -200,6 +235,12 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
             yield stream
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise SegbError(f"Cannot read {path}: {error}") from error
+
+
+def empty_sql(text: str) -> str:
+    """It trims only where there may be something to trim, which is seldom."""
+    return f"""CASE WHEN {text} IS NULL THEN true WHEN {text} >= '0' AND {text} < ':' THEN false
+        ELSE trim({text}) IN {EMPTY} END"""
 
 
 def _names(positions: Sequence[int]) -> str:

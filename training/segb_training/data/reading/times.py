@@ -12,13 +12,14 @@ FIRST_DAY, LAST_DAY = "1990-01-01", "2099-12-31"
 UNORDERED_DATE = r"^\s*(\d{1,2})[/-](\d{1,2})[/-]\d{2}"
 _ZONE = r"Z|UTC|[+-]\d\d(:?\d\d)?"
 _ISO = rf"\d{{4}}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d+)?)? ?({_ZONE})?)?"
+_MIDNIGHT = rf"[T ]0?0:00(:00(\.0+)?)? ?({_ZONE})?$"
 _DATES = (
     *("%d.%m.%y", "%d.%m.%Y", "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
 )
 _ORDERED_DATES = {
     "day-first": ("%d/%m/%y", "%d/%m/%Y", "%d-%m-%y", "%d-%m-%Y"),
-    "month-first": ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%y", "%m-%d-%Y"),
+    "month-first": ("%m/%d/%y", "%m/%d/%Y", "%m.%d.%y", "%m.%d.%Y", "%m-%d-%y", "%m-%d-%Y"),
 }
 _CLOCKS = (
     " %H:%M:%S",
@@ -52,9 +53,7 @@ def moment_sql(text: str, date_order: str | None, time_format: str | None) -> st
 
 def date_sql(text: str, date_order: str | None) -> str:
     """SQL for the date in `text`, in ISO form, or null if it is no date."""
-    day = (
-        f"try_strptime(regexp_replace(trim({text}), '[T ]0?0:00(:00)?$', ''), {_formats(date_order, ('',))})"
-    )
+    day = f"try_strptime(regexp_replace(trim({text}), '{_MIDNIGHT}', ''), {_formats(date_order, ('',))})"
     return f"""CASE WHEN regexp_matches({text}, '[-/. ].+[-/. ]')
         AND {day} BETWEEN '{FIRST_DAY}' AND '{LAST_DAY}' THEN strftime({day}, '%Y-%m-%d') END"""
 
