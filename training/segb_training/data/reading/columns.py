@@ -75,7 +75,8 @@ POSITIVE = Kind(
 BALANCE = Kind("DOUBLE", "{number}", f"abs({{value}}) <= {LARGEST}", f"a number up to {LARGEST}")
 FLAG = Kind(
     "BOOLEAN",
-    "coalesce({number}, try_cast(trim({text}) AS BOOLEAN)::DOUBLE)",
+    "CASE WHEN {text} >= 'A' THEN try_cast(trim({text}) AS BOOLEAN)::DOUBLE WHEN {number} IS NOT NULL "
+    "THEN {number} ELSE try_cast(trim({text}) AS BOOLEAN)::DOUBLE END",
     "{value} IN (0, 1)",
     "0, 1, true, false, yes or no",
 )

@@ -24,9 +24,12 @@ def number_sql(text: str, mark: str | None, delimiter: str) -> str:
     """SQL for the number in `text`, or null."""
     if mark == "." or (mark is None and delimiter == ","):
         # Without proof, a comma in a quoted cell is taken for nothing.
-        return f"coalesce(try_cast({text} AS DOUBLE), {_written_out(text, '.', grouping=bool(mark))})"
+        plain, written_out = f"try_cast({text} AS DOUBLE)", _written_out(text, ".", grouping=bool(mark))
+        # DuckDB works out every argument of a coalesce, which costs twenty times the cast.
+        return f"CASE WHEN {plain} IS NOT NULL THEN {plain} ELSE {written_out} END"
     if mark == ",":
-        return _written_out(text, ",", grouping=True)
+        plain = f"CASE WHEN NOT contains({text}, '.') THEN try_cast(replace({text}, ',', '.') AS DOUBLE) END"
+        return f"CASE WHEN {plain} IS NOT NULL THEN {plain} ELSE {_written_out(text, ',', grouping=True)} END"
     unsure = f"regexp_full_match({_bare(text)}, {literal(_either_way('.,'))})"
     either = f"coalesce({_written_out(text, '.', grouping=False)}, {_written_out(text, ',', grouping=False)})"
     return f"CASE WHEN NOT {unsure} THEN {either} END"
