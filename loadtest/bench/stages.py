@@ -11,7 +11,7 @@ from loadtest.bench.traffic import LAST_STEP, body, stored_before
 from segb.api.requests import BidRequest
 from segb.api.responses import BidResponse
 from segb.bidding import guardrails
-from segb.bidding.decide import decide, stop_reason
+from segb.bidding.decide import decide
 from segb.bidding.features import observe, returns_to_go
 from segb.bidding.records import stack
 from segb.history.codec import decode, encode
@@ -61,7 +61,7 @@ def _stages(model: OnnxModel, size: int) -> dict[str, Callable[[], object]]:
         "planner": lambda: model.plan(states, seeds),
         "policy": lambda: model.act(states, returns_to_go(scores, model.target_return), plan),
         "guardrails": lambda: (
-            stop_reason(records[:, -1]),
+            [question.must_stop for question in questions],
             guardrails.limit(decisions.multiplier, records),
             guardrails.spend_cap(records[:, -1]),
         ),

@@ -26,6 +26,7 @@ from segb.settings import Settings
 
 WORKER_SETTINGS_VARIABLE = "SEGB_WORKER_SETTINGS"
 KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep theirs, so that they are the ones to close
+YOUNG_OBJECTS = 20_000  # between collections. At Python's 700, requests under way are scanned again and again
 SHUTDOWN_SECONDS = 25  # for requests in flight; longer than a batch's default deadline
 
 logger = logging.getLogger(__name__)
@@ -66,6 +67,7 @@ def _build(settings: Settings) -> FastAPI:
     app = create_app(settings, model, store)
     logger.info("Starting from %s on %s, history in %s", model.version, model.provider, store.name)
     gc.freeze()  # a full collection then skips the libraries' objects, and pauses no request for long
+    gc.set_threshold(YOUNG_OBJECTS)
     return app
 
 
@@ -77,6 +79,8 @@ def _listen(app: FastAPI | str, settings: Settings) -> None:
         port=settings.port,
         workers=settings.workers,
         access_log=False,
+        proxy_headers=False,  # nothing reads the client's address
+        server_header=False,
         log_config=log_config(),
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,

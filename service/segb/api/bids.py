@@ -11,7 +11,7 @@ from starlette.responses import Response
 from segb.api.refusals import conflict, overloaded, problems
 from segb.api.requests import BidRequest
 from segb.api.responses import BidResponse, Conflict, ConflictItem, FailedItem, InvalidItem
-from segb.serving.admission import Admission, OverloadedError
+from segb.serving.admission import Admission, OverloadedError, Window
 from segb.serving.bidder import Answer, Bidder, Deadline, Stale
 from segb.serving.inference import MODEL_BATCH
 from segb.serving.metrics import Metrics
@@ -19,6 +19,7 @@ from segb.settings import Settings
 
 # Items of all batches that are under way at once. A single request never queues behind more than these.
 BATCH_LANES = MODEL_BATCH
+BUSY_SHARE = 0.35  # of the deadline. A loop that works for longer during one request is falling behind
 JSON = "application/json"
 
 Item = TypeVar("Item")
@@ -28,11 +29,12 @@ class Bids:
     def __init__(self, settings: Settings, bidder: Bidder, metrics: Metrics) -> None:
         self._settings, self._bidder, self._metrics = settings, bidder, metrics
         self._admission = Admission(settings.max_pending)
+        self._window = Window(BUSY_SHARE * settings.deadline_ms / 1000)
         self._lanes = asyncio.Semaphore(BATCH_LANES)
 
     async def one(self, request: BidRequest) -> Response:
         try:
-            with self._admission.hold(1):
+            with self._window.hold(), self._admission.hold(1):
                 answer = await self._answer(request, Deadline.after(self._settings.deadline_ms))
         except OverloadedError:
             if not (stop := await self._bidder.answer_if_stopped(request.question())):

@@ -1,6 +1,7 @@
 """Why a request was not answered. A refusal never echoes a value: NaN has no JSON, and bodies are large."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from fastapi import FastAPI, Request
@@ -50,6 +51,7 @@ def add_refusals(app: FastAPI) -> None:
         return JSONResponse({"detail": str(error)}, 409)
 
 
+@cache
 def overloaded() -> JSONResponse:
     return _try_later("The service is overloaded.")
 

@@ -37,6 +37,13 @@ class Question:
     def step(self) -> int:
         return int(self.record[Field.STEP])
 
+    @property
+    def must_stop(self) -> bool:
+        """Whether `stop_reason` has one, at a twentieth of its cost."""
+        asked = self.record.tolist()
+        ended = asked[Field.STEP] >= asked[Field.STEPS] or asked[Field.COST] >= asked[Field.BUDGET]
+        return bool(ended or asked[Field.MAX_MULTIPLIER] == 0)
+
 
 ArmName = Literal["control", "candidate"]
 
@@ -123,4 +130,6 @@ class History:
         return History(entries, origins)
 
     def _before(self, question: Question) -> NDArray[np.void]:
+        if len(self.entries) == 0 or self.latest_step < question.step:
+            return self.entries
         return self.entries[: np.searchsorted(self.entries["record"][:, Field.STEP], question.step)]

@@ -4,7 +4,7 @@ import asyncio
 import time
 from dataclasses import dataclass, replace
 
-from segb.bidding.decide import noise_seed, stop_reason
+from segb.bidding.decide import noise_seed
 from segb.history.codec import encode
 from segb.history.entries import Arm, Decision, History, Question
 from segb.history.store import Change, StoreError, WriteRefusedError, history_key
@@ -16,6 +16,7 @@ from segb.serving.shadowing import Shadowing
 from segb.serving.watch import watch_decision
 
 DECIDING_SHARE = 0.7  # of the time allowed. The rest is kept to fall back and to record.
+STOPPED = "stopped"  # a guardrail needs no model, and puts its own reason in this one's place
 SHADOWED = ("", "controller_switch", "controller_arm")  # the reasons that tell of no strain and no stop
 
 
@@ -90,14 +91,13 @@ class Bidder:
 
     async def answer_if_stopped(self, question: Question) -> Answer | None:
         """Without the store. Even under overload, a campaign that must stop has to hear so."""
-        reason = stop_reason(question.record[None])[0]
-        return await self._unrecorded(question, History(), reason) if reason else None
+        return await self._unrecorded(question, History(), STOPPED) if question.must_stop else None
 
     async def _decide(self, question: Question, history: History, deadline: Deadline) -> Decision:
         began = time.perf_counter()
         inference, controller_reason, arm = self._follower.lineup.seat(question.campaign_id, history)
         records = history.records_for(question)
-        if reason := stop_reason(question.record[None])[0] or controller_reason:  # a guardrail needs no model
+        if reason := STOPPED if question.must_stop else controller_reason:
             decision = await inference.fall_back(records, reason)
         else:
             decision = await inference.decide(records, _seed(question), deadline.decide_by)
