@@ -60,6 +60,7 @@ def test_a_better_model_is_published_and_a_rollback_is_respected(tmp_path, url, 
     before, shifted = operator.status().serving, market(tmp_path / "shifted", [0.2] * 3)
     sets = [f"--set={change}" for change in CHANGES]
     printed = segb("retrain", shifted, "--url", url, "--work-dir", tmp_path / "work", *sets).stdout
+    print(printed.splitlines()[-1])
     status = operator.status()
     assert f"Published: {status.serving} scores" in printed and status.earlier == [before]
     operator.send(Rollback())
@@ -70,6 +71,7 @@ def test_a_better_model_is_published_and_a_rollback_is_respected(tmp_path, url, 
 def test_a_model_that_learnt_a_passing_shift_is_refused(tmp_path, operator):
     before, passing = operator.status(), market(tmp_path / "passing", [0.2, 0.2, 1])
     verdict = Retraining([passing], Layout(), tmp_path / "work", CHANGES, operator).run()
+    print(verdict)
     assert (verdict.action, "scores" in verdict.reason) == ("refused", True), verdict
     assert operator.status() == before
 

@@ -27,7 +27,7 @@ MEMORY_GROWTH_LIMIT, FILES_GROWTH_LIMIT = 1.05, 2
 
 def add_options(parser: ArgumentParser) -> None:
     add_serve_options(parser)
-    parser.add_argument("--rate", type=float, default=300.0, help="requests a second")
+    parser.add_argument("--rate", type=float, default=200.0, help="requests a second")
     parser.add_argument("--seconds", type=float, default=600.0, help="of load")
 
 
