@@ -50,9 +50,7 @@ def run(options: Namespace) -> list[str]:
     print(f"{flood_rate:.0f} a second for {options.seconds:g} s:")
     faults = _flood_faults(Replies(replies[:flooding]))
     late = [reply.due for reply in replies[:flooding] if reply.latency_ms >= ANSWER_LIMIT_MS]
-    print(
-        f"  {len(late)} took {ANSWER_LIMIT_MS:g} ms or more, the last of them due at {max(late, default=0):.2f} s"
-    )
+    print(f"  {len(late)} took {ANSWER_LIMIT_MS:g} ms or more, the last due at {max(late, default=0):.2f} s")
     before, halfway, end = memory
     print(f"memory: {before:.0f} MB before, {halfway:.0f} halfway, {end:.0f} at the end, {after:.0f} after")
     if end > MEMORY_GROWTH_LIMIT * halfway:

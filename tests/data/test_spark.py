@@ -12,12 +12,14 @@ from segb_training.data.stored import load_dataset
 
 # Some pvalues and prices are 0, some auctions are ties on the grid, and targets change mid-day.
 LOG = """
-SELECT *, bid >= price AS won, if(won, price, 0) AS cost, (won AND hash(pvalue, price) % 20 = 0)::INT AS conversions
+SELECT *, bid >= price AS won, if(won, price, 0) AS cost,
+    (won AND hash(pvalue, price) % 20 = 0)::INT AS conversions
 FROM (
     SELECT printf('%03d', n % 5) AS campaign_id, (n % 3)::VARCHAR AS period_id, n % 16 AS step, 16 AS steps,
         500.0::DOUBLE AS budget, (10 + n % 5 + (step > 9)::INT)::DOUBLE AS target_cpa,
         if(n % 101 = 0, 0, if(n % 7 = 0, 0.125, hash(n, 1) % 10007 / 1e5)) AS pvalue,
-        if(n % 103 = 0, 0, if(n % 7 = 0, target_cpa / 4, exp(hash(n, 2) % 14009 / 1000 - 9))) AS price, 12 * pvalue AS bid
+        if(n % 103 = 0, 0, if(n % 7 = 0, target_cpa / 4, exp(hash(n, 2) % 14009 / 1000 - 9))) AS price,
+        12 * pvalue AS bid
     FROM range(200000) AS numbers(n)
 )"""
 
