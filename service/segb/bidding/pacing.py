@@ -36,4 +36,4 @@ def pace(observation: Observation) -> Floats:
     slack = np.sinh(feature("slack_left")) / 5
     allowed_cpa = -np.log(np.clip(1 - slack, 0.1, 1.5))
     for_target = np.where(feature("budget_left") < 1, allowed_cpa + shading, np.inf)
-    return np.minimum(for_budget, for_target)
+    return np.asarray(np.minimum(for_budget, for_target))
