@@ -118,6 +118,23 @@ tests:
 
   - interval: 1m
     input_series:
+      - { series: 'segb_model_info{role="serving", model_version="a"}', values: 1x400 }
+      - { series: 'segb_model_info{role="serving", model_version="b"}', values: 1x5 0x400 }
+    alert_rule_test:
+      - { alertname: SegbModelsDiffer, eval_time: 20m, exp_alerts: [] }
+  - interval: 1m
+    input_series:
+      - { series: 'segb_model_info{role="serving", model_version="a"}', values: 1x400 }
+      - { series: 'segb_model_info{role="serving", model_version="b"}', values: 1x400 }
+    alert_rule_test:
+      - alertname: SegbModelsDiffer
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations: { summary: "Replicas serve different models." }
+
+  - interval: 1m
+    input_series:
       - { series: 'segb_controller_switch', values: 0x30 1x400 }
     alert_rule_test:
       - { alertname: SegbControllerSwitchOn, eval_time: 70m, exp_alerts: [] }

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from segb.api.requests import EXAMPLE, MAX_STEPS
-from segb.bidding.decide import decide
+from segb.api.requests import EXAMPLE, MAX_STEPS, BidRequest
+from segb.bidding.decide import decide, stop_reason
 from segb.bidding.guardrails import MAX_RISE
 from tests.api.service import Campaign, ToyModel, metric, service, totals, verdict
 
@@ -204,3 +204,12 @@ def test_metrics_count_answers_and_hold_no_id(tmp_path):
         assert metric(client, "segb_request_duration_seconds_count", route="/bid", status="409") == 1
         assert 'le="0.0375"' in client.get("/metrics").text
         assert campaign.ids["campaign_id"] not in client.get("/metrics").text
+
+
+@pytest.mark.parametrize("step", [47, 48])
+@pytest.mark.parametrize("budget", [0, 940, 940.001, 960, 2000])
+@pytest.mark.parametrize("ceiling", [None, 0, 1])
+def test_the_quick_check_for_a_stop_agrees_with_the_guardrail(step, budget, ceiling):
+    request = Campaign(None).request(step, budget=budget, max_multiplier=ceiling)
+    question = BidRequest.model_validate(request).question()
+    assert question.must_stop == bool(stop_reason(question.record[None])[0])

@@ -54,7 +54,7 @@ def test_every_panel_gets_data_and_every_alert_reads_real_series(tmp_path):
     queries = {re.sub(r"\$\w+", "1m", target["expr"]) for panel in PANELS for target in panel["targets"]}
     # An alert's series, with the bucket that it names.
     for name, labels in re.findall(r"(segb_\w+)(\{.*?\})?", " ".join(ALERTS.values())):
-        queries.add(name + "{" + "".join(re.findall(r'le=".*?"', labels)) + "}")
+        queries.add(name + "{" + "".join(re.findall(r'\ble=".*?"', labels)) + "}")
     assert len(queries) > len(PANELS) > 20
 
     config, port = shutil.copytree(CONFIG, tmp_path / "config"), free_port()

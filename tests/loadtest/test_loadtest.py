@@ -10,7 +10,7 @@ from loadtest.market import REQUESTS_A_DAY
 from loadtest.schedule import Schedule
 from loadtest.verdict import Results
 from tests.runtime.bundles import write_bundle
-from tests.servers import need_redis
+from tests.servers import need
 
 ROOT = Path(__file__).parents[2]
 SCHEDULE = Schedule(rate=49, campaigns=2, days=1)
@@ -47,7 +47,7 @@ def test_a_run_with_no_requests_fails():
 
 def test_the_command_plays_whole_days_and_fails_on_a_limit_that_nothing_meets(tmp_path):
     flags = ["--rate=49", "--duration=2", "--p99-ms=0.001", "--deadline-ms=30000"]
-    need_redis()
+    need("redis-server")
     command = [sys.executable, "-m", "loadtest", *flags, "--model", write_bundle(tmp_path)]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=180)
     assert result.returncode == 1

@@ -63,8 +63,13 @@ def test_periods_in_other_units_are_never_spliced_together(auctions):
     np.testing.assert_array_equal(varied.table[..., Field.COST], pool.table[..., Field.COST])
 
 
+def last_day_apart(periods):
+    last = periods.period_ids == periods.period_ids[-1]
+    return [Dataset((periods.take(np.flatnonzero(rows)),)) for rows in (~last, last)]
+
+
 def test_estimated_landscapes_come_near_the_true_ones(auctions):
-    response = fit_response(*Dataset((replace(auctions, landscapes=None),)).split())
+    response = fit_response(*last_day_apart(replace(auctions, landscapes=None)))
     assert oracle(response.with_landscapes(auctions)).sum() == pytest.approx(oracle(auctions).sum(), rel=0.2)
 
 
@@ -73,4 +78,4 @@ def test_estimated_landscapes_come_near_the_true_ones(auctions):
 )
 def test_no_landscapes_are_estimated_from_absent_or_useless_prices(auctions, spoil):
     spoilt = auctions.scaled(Field.PRICE_SUM, spoil(auctions.table.shape[:2]))
-    assert fit_response(*Dataset((spoilt,)).split()) is None
+    assert fit_response(*last_day_apart(spoilt)) is None

@@ -95,7 +95,9 @@ def test_the_critic_learns_a_last_step_reward_and_does_not_take_a_cut_for_an_end
         Trainer(tmp_path, 0, CPU), TINY.changed(changes).critic, Stream.of(episodes), "critic"
     )
     history = critic.encode(episodes.states[:, 29:31])[:, -1]
-    assert (critic.base(history) + critic.v_offset(history)).tolist() == pytest.approx([1, 1], abs=0.15)
+    assert (critic.base(history) + critic.v_offset(history)).tolist() == pytest.approx(
+        [0.99**17] * 2, abs=0.12
+    )
 
 
 def test_grpo_moves_toward_valued_actions_as_far_as_the_penalty_allows(tmp_path):
