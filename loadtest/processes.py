@@ -67,11 +67,9 @@ def redis_process(*flags: str, port: int | None = None, config: Path | None = No
 
 
 @contextmanager
-def segb_process(
-    *flags: str, env: Mapping[str, str] | None = None, port: int | None = None
-) -> Iterator[Server]:
+def segb_process(*flags: str, env: Mapping[str, str] | None = None) -> Iterator[Server]:
     """It has a state folder of its own, and no `SEGB_` variable but those in `env`."""
-    port = port or free_port()
+    port = free_port()
     ready = partial(responds, port, "/readyz")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("SEGB_")}
     command = [sys.executable, "-m", "segb", "serve", "--host", HOST, "--port", str(port), *flags]

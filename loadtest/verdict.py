@@ -8,6 +8,7 @@ from loadtest.schedule import Schedule
 
 RATE_TOLERANCE = 0.98
 SOUND = {"model", "guardrail"}
+ANSWERED = {*SOUND, "fallback", "not recorded"}  # every outcome of a 200
 
 
 @dataclass

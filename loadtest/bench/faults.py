@@ -19,7 +19,7 @@ from loadtest.bench.outages import FAULTS, FailingRedis
 from loadtest.bench.replies import ANSWER_LIMIT_MS
 from loadtest.bench.service import add_serve_options, start_service
 from loadtest.bench.traffic import body, warm_up, whole_days
-from loadtest.verdict import SOUND
+from loadtest.verdict import ANSWERED, SOUND
 from segb.bidding.decide import Decisions
 from segb.bidding.guardrails import remaining_budget
 from segb.bidding.records import Field, Floats
@@ -82,7 +82,7 @@ def _under_load(url: str, redis: FailingRedis, fault: str, rate: float) -> list[
     recovery = max([0.0, *(reply.due - returned for reply in replies if reply.outcome not in SOUND)])
     print(f"{fault}: {dict(replies.outcomes)}; slowest {slowest:.1f} ms; model back after {recovery:.2f} s")
     checks = {
-        "a request got no 200": replies.outcomes.keys() - {*SOUND, "fallback", "not recorded"},
+        "a request got no 200": replies.outcomes.keys() - ANSWERED,
         f"an answer took {ANSWER_LIMIT_MS:g} ms or more": slowest >= ANSWER_LIMIT_MS,
         f"the model was not back in {RECOVERY_LIMIT_SECONDS:g} s": recovery > RECOVERY_LIMIT_SECONDS,
     }

@@ -1,4 +1,4 @@
-"""The service under test: its options, its processes and their memory."""
+"""The service under test: its options, its processes and what they hold."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -39,8 +39,17 @@ def warm_service(options: Namespace) -> Iterator[tuple[Server, Server]]:
 
 def resident_megabytes(server: Server) -> float:
     """Summed over its processes."""
+    return float(sum(each.memory_info().rss for each in _processes(server)) / 1e6)
+
+
+def open_files(server: Server) -> int:
+    """Summed over its processes."""
+    return sum(each.num_fds() for each in _processes(server))
+
+
+def _processes(server: Server) -> list[psutil.Process]:
     parent = psutil.Process(server.process.pid)
-    return float(sum(each.memory_info().rss for each in [parent, *parent.children(recursive=True)]) / 1e6)
+    return [parent, *parent.children(recursive=True)]
 
 
 def _flag(name: str) -> str:

@@ -10,13 +10,10 @@ from contextlib import closing
 from statistics import median
 from threading import Event
 
-import psutil
-
 from loadtest.bench.generator import drive
-from loadtest.bench.service import add_serve_options, resident_megabytes, warm_service
+from loadtest.bench.service import add_serve_options, open_files, resident_megabytes, warm_service
 from loadtest.bench.traffic import whole_days
-from loadtest.processes import Server
-from loadtest.verdict import SOUND
+from loadtest.verdict import ANSWERED
 from segb.rollout.commands import Deploy, Rollback
 from segb.rollout.operator import Operator
 from segb.runtime.bundle import read_bundle
@@ -45,7 +42,7 @@ def run(options: Namespace) -> list[str]:
             samples: list[tuple[float, int]] = []
             started.wait(60)
             while not ended.wait(options.seconds / SAMPLES):
-                samples.append((resident_megabytes(service), _open_files(service)))
+                samples.append((resident_megabytes(service), open_files(service)))
                 operator.send(Deploy(model=model) if len(samples) % 2 else Rollback())
             return samples
 
@@ -64,13 +61,8 @@ def run(options: Namespace) -> list[str]:
     print(f"memory: {early_memory:.0f} MB, then {late_memory:.0f}")
     print(f"open files: {early_files:.0f}, then {late_files:.0f}")
     checks = {
-        "a request failed": replies.outcomes.keys() - {*SOUND, "fallback", "not recorded"},
+        "a request failed": replies.outcomes.keys() - ANSWERED,
         "memory grew": late_memory > MEMORY_GROWTH_LIMIT * early_memory,
         "open files grew": late_files > early_files + FILES_GROWTH_LIMIT,
     }
     return [miss for miss, happened in checks.items() if happened]
-
-
-def _open_files(server: Server) -> int:
-    parent = psutil.Process(server.process.pid)
-    return sum(each.num_fds() for each in [parent, *parent.children(recursive=True)])

@@ -20,7 +20,7 @@ from segb_training.evaluation.bidders import model_bidder
 from segb_training.evaluation.evaluate import VALIDATION_SCALES, run_trials, summarise
 from segb_training.market.knowledge import knowledge_of, without_guesswork
 from segb_training.settings import fine_tuning
-from segb_training.train import Job, train
+from segb_training.train import BOARD, Job, train
 
 LEAST_PERIODS = 30  # held out, for a comparison to count
 OWN_FILE = ".segb-retrain"  # marks the work folder, and holds a hash of each period last learnt from
@@ -65,7 +65,7 @@ class Retraining:
         shutil.rmtree(self.work / "serving", ignore_errors=True)
         serving = self.operator.download_serving(self.work / "serving")
         settings = fine_tuning(serving.manifest.settings).changed(self.changes)
-        shutil.rmtree(self.work / "candidate" / "tensorboard", ignore_errors=True)
+        shutil.rmtree(self.work / "candidate" / BOARD, ignore_errors=True)
         train(
             earlier,
             Job(settings, f"retrained-{datetime.now(UTC):%Y%m%d}", init=serving),

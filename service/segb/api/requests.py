@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, ValidationInfo, field_validator
 from pydantic_core import PydanticCustomError
 
-from segb.bidding import records
+from segb.bidding.records import FIELD_NAMES
 from segb.history.entries import Question
 
 MAX_BODY_BYTES = 4 * 2**20
@@ -111,11 +111,8 @@ class BidRequest(_Closed):
         values = vars(self) | vars(self.totals or NOTHING_YET)
         if self.forecast:
             values |= {f"forecast_{name}": value for name, value in vars(self.forecast).items()}
-        record = np.array([values.get(name) for name in COLUMNS], np.float64)  # None becomes NaN
+        record = np.array([values.get(name) for name in FIELD_NAMES], np.float64)  # None becomes NaN
         return Question(self.campaign_id, self.period_id, self.revision, record)
-
-
-COLUMNS = [column.name.lower() for column in records.Field]
 
 
 class BatchRequest(_Closed):

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from segb.api.requests import COLUMNS, Forecast, Totals
+from segb.api.requests import Forecast, Totals
+from segb.bidding.records import FIELD_NAMES
 from segb.history.entries import ArmName, Decision, History
 
 
@@ -114,7 +115,7 @@ def _decided(decision: Decision) -> dict[str, Any]:
 def _entry(history: History, index: int) -> Entry:
     entry = history.entries[index]
     values = [None if math.isnan(value) else value for value in entry["record"].tolist()]
-    asked = dict(zip(COLUMNS, values, strict=True))
+    asked = dict(zip(FIELD_NAMES, values, strict=True))
     forecast = {name: asked[f"forecast_{name}"] for name in Forecast.model_fields}
     return Entry.model_validate(
         {

@@ -37,6 +37,7 @@ class Field(IntEnum):
     MULTIPLIER = 17
 
 
+FIELD_NAMES = [field.name.lower() for field in Field]
 TOTALS = slice(Field.OPPORTUNITIES, Field.PRICE_SUM + 1)
 FORECAST = slice(Field.FORECAST_OPPORTUNITIES, Field.FORECAST_MEAN_PVALUE + 1)
 

@@ -2,11 +2,10 @@
 
 import msgspec
 
-from segb.bidding.records import Field
+from segb.bidding.records import FIELD_NAMES, Field
 from segb.history.entries import Decision, Question
 
 FORMAT_VERSION = 1
-NAMES = [field.name.lower() for field in Field]
 
 
 def line(question: Question, decision: Decision, recorded: bool, answered_at: float) -> bytes:
@@ -17,7 +16,7 @@ def line(question: Question, decision: Decision, recorded: bool, answered_at: fl
         "campaign_id": question.campaign_id,
         "period_id": question.period_id,
         "revision": question.revision,
-        **dict(zip(NAMES, question.record.tolist(), strict=True)),
+        **dict(zip(FIELD_NAMES, question.record.tolist(), strict=True)),
         "step": question.step,
         "steps": int(question.record[Field.STEPS]),
         "multiplier": decision.multiplier,

@@ -14,7 +14,14 @@ from segb_training.data.reading.headers import Headers
 from segb_training.data.reading.layout import Layout
 from segb_training.data.reading.logs import Logs
 from segb_training.data.summary import Summary, summarise
-from segb_training.data.tables import LANDSCAPE_COLUMNS, OPTIONAL_STEP_COLUMNS, STEP_COLUMNS, write_tables
+from segb_training.data.tables import (
+    LANDSCAPE_COLUMNS,
+    LANDSCAPES_FILE,
+    OPTIONAL_STEP_COLUMNS,
+    STEP_COLUMNS,
+    STEPS_FILE,
+    write_tables,
+)
 
 FORMATS = {
     impressions.IMPRESSIONS: impressions.add_tables,
@@ -30,11 +37,7 @@ def prepare(given: Sequence[Path], out: Path, layout: Layout | None = None) -> S
     """Turn files, folders or patterns of logs into a dataset."""
     layout, notes = layout or Layout(), list[str]()
     # Either may lie among the logs.
-    others = [
-        path.resolve()
-        for path in (out / "steps.parquet", out / "landscapes.parquet", layout.campaigns)
-        if path
-    ]
+    others = [path.resolve() for path in (out / STEPS_FILE, out / LANDSCAPES_FILE, layout.campaigns) if path]
     paths = [path for path in find_logs(given, notes) if not any(map(path.resolve().is_relative_to, others))]
     if not paths:
         raise SegbError("There are no logs apart from --out and --campaigns.")

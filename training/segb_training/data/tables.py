@@ -8,7 +8,7 @@ from typing import Any
 import duckdb
 from numpy.typing import NDArray
 
-from segb.bidding.records import FORECAST, TOTALS, Field
+from segb.bidding.records import FIELD_NAMES, FORECAST, TOTALS
 from segb.errors import SegbError
 from segb_training.data.database import Connection, create_table, first_row
 
@@ -18,9 +18,9 @@ STEPS_FILE = "steps.parquet"
 LANDSCAPES_FILE = "landscapes.parquet"
 QUIET_END = 1 / 8  # of a period. A longer run of missing last rows is a log cut short, not a lack of traffic
 
-SENT_TOTALS = [field.name.lower() for field in list(Field)[TOTALS]]
+SENT_TOTALS = FIELD_NAMES[TOTALS]
 STEP_TOTALS = [name for name in SENT_TOTALS if name != "matured_expected_conversions"]
-FORECASTS = [field.name.lower() for field in list(Field)[FORECAST]]
+FORECASTS = FIELD_NAMES[FORECAST]
 
 KEY_COLUMNS = {"campaign_id": "VARCHAR", "period_id": "VARCHAR", "step": "INTEGER"}
 STEP_COLUMNS = KEY_COLUMNS | {

@@ -3,6 +3,7 @@
 import math
 
 from segb.errors import SegbError
+from segb_training.data import tables
 from segb_training.data.formats.lengths import add_lengths
 from segb_training.data.reading.columns import AMOUNT, OWN_COLUMNS, Column, LogFormat, Rule
 from segb_training.data.reading.logs import Logs
@@ -26,16 +27,6 @@ STEP_TOTALS = LogFormat(
     (Rule("wins > opportunities", "wins", "found {found}, which is more than the opportunities"),),
     adaptable=True,
 )
-SUMMED = (
-    "opportunities",
-    "pvalue_sum",
-    "wins",
-    "cost",
-    "expected_conversions",
-    "conversions",
-    "bid_sum",
-    "price_sum",
-)
 
 
 def add_tables(logs: Logs) -> None:
@@ -55,7 +46,9 @@ def add_tables(logs: Logs) -> None:
     )
     _refuse_steps_that_are_too_short(logs)
     add_lengths(logs, "FROM records")
-    sums = ", ".join(f"CASE WHEN count({name}) = count(*) THEN fsum({name}) END AS {name}" for name in SUMMED)
+    sums = ", ".join(
+        f"CASE WHEN count({name}) = count(*) THEN fsum({name}) END AS {name}" for name in tables.STEP_TOTALS
+    )
     logs.connection.execute(f"""
         INSERT INTO steps BY NAME
         SELECT campaign_id, period_id, step, min(length) AS steps,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from segb.errors import SegbError
 
-CSV, JSON, PARQUET = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson", ".json"), (".parquet", ".pq")
+JSON, PARQUET = (".jsonl", ".ndjson", ".json"), (".parquet", ".pq")
 COMPRESSED = (".gz", ".zst", ".bz2", ".xz")
 FOUND_IN_FOLDERS = (".csv", ".tsv", *JSON, *PARQUET)
 
