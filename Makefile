@@ -7,7 +7,7 @@ BIN := .venv/bin
 run: .venv/.service
 	$(BIN)/segb serve $(ARGS)
 
-# Install what prepare, simulate, train and evaluate need.
+# Install what prepare, simulate, train, evaluate and benchmark need.
 train-tools: .venv/.all
 
 test: .venv/.all
@@ -34,5 +34,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.all: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[train,dev]' torch==2.13.0
+	$(BIN)/pip install --quiet --editable '.[baselines,dev]' torch==2.13.0
 	touch $@ .venv/.service

@@ -35,6 +35,16 @@ def test_every_platform_gets_exactly_one_runtime(system, machine, runtime):
     }
 
 
+def test_only_the_baselines_extra_brings_d3rlpy():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    installs = project["optional-dependencies"] | {"service": project["dependencies"]}
+    assert [name for name, needs in installs.items() if "d3rlpy" in " ".join(needs)] == ["baselines"]
+    script = "import sys; sys.modules['d3rlpy'] = None; from segb.cli import main; main()"
+    arguments = ["benchmark", "days", "--test", "more-days", "--out", "out"]
+    failed = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+    assert failed.stderr.strip().endswith("pip install '.[baselines]'")
+
+
 def test_the_wheel_holds_a_small_starter_and_bids_without_torch(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "build", "-wn", "-o", tmp_path, ROOT], check=True, capture_output=True
@@ -42,11 +52,10 @@ def test_the_wheel_holds_a_small_starter_and_bids_without_torch(tmp_path):
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     script = """
 import sys, segb.cli, segb.server
-from segb.runtime.bundle import STARTER
-from segb.runtime.bundle import read_bundle
+from segb.runtime.bundle import STARTER, read_bundle
 from segb.runtime.warm_up import warm_model
 warm_model(read_bundle(STARTER), "cpu", 1)
-print(STARTER, {"torch", "duckdb"} & set(sys.modules))
+print(STARTER, {"torch", "duckdb", "d3rlpy"} & set(sys.modules))
 """
     printed = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path / "site", capture_output=True, text=True

@@ -27,6 +27,7 @@ TRAIN_EXTRA = {
     "tqdm",
     "xopen",
 }
+BASELINES_EXTRA = {"d3rlpy", "filelock", "scipy"}
 DEFAULTS = Settings()
 
 ModelFolder = Annotated[
@@ -154,6 +155,9 @@ def main() -> None:
         sys.exit(f"Error: {error}")
     except ModuleNotFoundError as error:
         package = (error.name or "").partition(".")[0]
-        if package not in TRAIN_EXTRA:
+        if package not in TRAIN_EXTRA | BASELINES_EXTRA:
             raise
-        sys.exit(f"Error: this command needs {package}. Install the `train` extra: pip install '.[train]'")
+        extra = "baselines" if "benchmark" in sys.argv[1:2] else "train"
+        sys.exit(
+            f"Error: this command needs {package}. Install the `{extra}` extra: pip install '.[{extra}]'"
+        )

@@ -118,6 +118,24 @@ def retrain(
         print(retraining.run())
 
 
+@app.command()
+def benchmark(
+    dataset: DatasetPath,
+    test: Annotated[Path, Option(help="A dataset of other days, to score on.")],
+    out: Annotated[Path, Option(help="The folder for tables and plots. A killed run resumes from it.")],
+    quick: Annotated[bool, Option("--quick", help="Run every part at a toy size.")] = False,
+    workers: Annotated[
+        int | None, Option(min=1, show_default="the cores, up to 8", help="Fits that run at once.")
+    ] = None,
+) -> None:
+    """Train and score SEGB, its ablations and the baselines on the same data."""
+    from segb.runtime.threads import usable_cores
+    from segb_training.benchmark.run import run_benchmark
+    from segb_training.benchmark.sizes import FULL, QUICK
+
+    run_benchmark(dataset, test, out, QUICK if quick else FULL, workers or min(usable_cores(), 8))
+
+
 # An option takes one value, so the further scales of `--budget-scale 0.5 1 1.5` arrive as arguments.
 @app.command()
 def evaluate(

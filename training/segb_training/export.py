@@ -57,7 +57,7 @@ def build_bundle(
             FoldedPlanner(model.planner), {"states": torch.as_tensor(states)} | planner_inputs, "next_state"
         ),
         POLICY: _graph(model.policy, {"states": torch.as_tensor(states)} | policy_inputs, "action"),
-        WEIGHTS: save(_networks(model).state_dict()),
+        WEIGHTS: save(model.networks().state_dict()),
     }
 
     def seal(files: dict[str, bytes], figures: dict[str, Any]) -> Bundle:
@@ -94,7 +94,7 @@ def restore_model(bundle: Bundle, settings: Settings, device: torch.device) -> T
         raise SegbError(f"--init: the bundle has no {WEIGHTS}.")
     model = TorchModel(Planner(settings.planner), Policy(settings.policy), bundle.manifest.target_return)
     try:
-        _networks(model).to(device).load_state_dict(load(bundle.files[WEIGHTS]))
+        model.networks().to(device).load_state_dict(load(bundle.files[WEIGHTS]))
     except RuntimeError as error:
         raise SegbError(
             "--init: the networks' sizes come from the bundle, and --set cannot change them."
@@ -134,10 +134,6 @@ def _actions(model: OnnxModel, states: Singles) -> Singles:
     """From plan to action, with the return still to come falling as the budget is spent."""
     returns = np.float32(model.target_return) * states[..., INDEX["budget_left"]]
     return model.act(states, returns, model.plan(states, range(len(states))))
-
-
-def _networks(model: TorchModel) -> nn.Module:
-    return nn.ModuleDict({"planner": model.planner, "policy": model.policy})
 
 
 def _graph(network: nn.Module, inputs: Mapping[str, Tensor], output: str) -> bytes:

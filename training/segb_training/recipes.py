@@ -6,6 +6,8 @@ from functools import partial
 from segb_training.data.dataset import Dataset
 from segb_training.evaluation.bidders import controller_bidder, model_bidder
 from segb_training.evaluation.evaluate import mean_share_of_oracle
+from segb_training.models.critic import Ensemble
+from segb_training.models.planner import Planner
 from segb_training.models.torch_model import TorchModel
 from segb_training.settings import Settings
 from segb_training.stages.episodes import Episodes, logged_episodes
@@ -46,27 +48,62 @@ class Judge:
         return model
 
 
+@dataclass(frozen=True)
+class LogStages:
+    """The stages of Algorithm 1, on one dataset."""
+
+    trainer: Trainer
+    settings: Settings
+    logged: Stream[
+        Episodes
+    ]  # a logged bid is worth imitating only under the budget and target it was made for
+    varied: Stream[Episodes]
+    valid: Stream[Episodes]
+
+    @classmethod
+    def of(
+        cls, trainer: Trainer, settings: Settings, logs: Stream[Dataset], held_out: Dataset
+    ) -> "LogStages":
+        count, seed = settings.episodes, trainer.own_seed
+        logged = logs.map(lambda part: logged_episodes(part, count // 4, seed))
+        varied = logs.map(lambda part: logged_episodes(part, count, seed, relabel=True))
+        return cls(trainer, settings, logged, varied, Stream.of(held_out).map(logged_episodes))
+
+    def fit_planner(self, start: Planner | None = None) -> Planner:
+        settings = self.settings.planner
+        start = start or new_planner(self.trainer, settings, self.varied[0])
+        return train_planner(self.trainer, "planner", settings, start, self.logged, self.valid[0])
+
+    def imitate(self, planner: Planner) -> TorchModel:
+        trainer, settings = self.trainer, self.settings.policy
+        logged = self.logged.map(partial(with_plans, trainer, planner))
+        target_return = trainer.team.leaders(choose_target_return(logged[0], settings.target_quantile))
+        policy = train_policy(trainer, settings, logged, with_plans(trainer, planner, self.valid[0]))
+        return TorchModel(planner, policy, target_return)
+
+    def fit_critics(self) -> Ensemble:
+        return train_critics(self.trainer, self.settings.critic, self.varied)
+
+    def evolve(self, start: TorchModel, critics: Ensemble) -> TorchModel:
+        policy = evolve_policy(
+            self.trainer,
+            self.settings.grpo,
+            start.policy,
+            lambda batch, actions: critics.action_values(batch.states, actions).mean(dim=0),
+            self.varied.map(partial(with_plans, self.trainer, start.planner)),
+            start.target_return,
+        )
+        return replace(start, policy=policy)
+
+
 def learn_from_logs(
     trainer: Trainer, settings: Settings, logs: Stream[Dataset], judge: Judge, start: TorchModel | None
 ) -> TorchModel:
     """Algorithm 1. A model to `start` from stands in for the supervised stages, which would pull it
     back to the logged bidders."""
-    varied = logs.map(lambda part: logged_episodes(part, settings.episodes, trainer.own_seed, relabel=True))
-    if start is None:
-        # A logged bid is worth imitating only under the budget and target that it was made for.
-        logged = logs.map(lambda part: logged_episodes(part, settings.episodes // 4, trainer.own_seed))
-        valid = logged_episodes(judge.held_out)
-        planner = new_planner(trainer, settings.planner, varied[0])
-        planner = train_planner(trainer, "planner", settings.planner, planner, logged, valid)
-        logged, valid = logged.map(partial(with_plans, trainer, planner)), with_plans(trainer, planner, valid)
-        target_return = trainer.team.leaders(choose_target_return(logged[0], settings.policy.target_quantile))
-        policy = train_policy(trainer, settings.policy, logged, valid)
-        start = judge.choose("policy", TorchModel(planner, policy, target_return))
-
-    action_values = train_critics(trainer, settings.critic, varied)
-    varied = varied.map(partial(with_plans, trainer, start.planner))
-    policy = evolve_policy(trainer, settings.grpo, start.policy, action_values, varied, start.target_return)
-    return judge.choose("grpo", replace(start, policy=policy), start)
+    stages = LogStages.of(trainer, settings, logs, judge.held_out)
+    start = start or judge.choose("policy", stages.imitate(stages.fit_planner()))
+    return judge.choose("grpo", stages.evolve(start, stages.fit_critics()), start)
 
 
 def learn_in_hindsight(

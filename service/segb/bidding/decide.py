@@ -67,14 +67,14 @@ def decide(records: Floats, model: Model, seeds: Sequence[int]) -> Decisions:
     tick_spend = observation.feature("budget_left") - plan[:, PLANNED.index("budget_left")]
     step_spend = tick_spend * request[:, Field.BUDGET] * TICKS / request[:, Field.STEPS]
     planned_budget = remaining - np.clip(step_spend, 0.0, guardrails.spend_cap(request))
-    return _guard(records, observation, chosen, np.where(sound, "", "model_not_finite"), planned_budget)
+    return guard(records, observation, chosen, np.where(sound, "", "model_not_finite"), planned_budget)
 
 
 def fall_back(records: Floats, reason: str) -> Decisions:
     """The pacing controller's decisions. A history of the request alone is enough."""
     observation = observe(records, 1)
     count = len(records)
-    return _guard(records, observation, pace(observation), np.full(count, reason), np.full(count, np.nan))
+    return guard(records, observation, pace(observation), np.full(count, reason), np.full(count, np.nan))
 
 
 def stop_reason(request: Floats) -> NDArray[np.str_]:
@@ -84,7 +84,7 @@ def stop_reason(request: Floats) -> NDArray[np.str_]:
     return np.where(request[:, Field.STEP] >= request[:, Field.STEPS], "closed", paused)
 
 
-def _guard(
+def guard(
     records: Floats,
     observation: Observation,
     action: Floats,

@@ -1,6 +1,6 @@
 """Replay a dataset against several bidders, and score each beside the oracle."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ VALIDATION_SCALES = (0.5, 1.0, 1.5)
 OVER_TARGET = 1.1
 EARLY = 0.9  # a budget that is gone by this share of the period ran dry early
 RESAMPLES = 1000
+AT_ONCE = 512  # periods
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,27 @@ def run_trials(
     return trials
 
 
+def at_scales(dataset: Dataset, budget_scales: Sequence[float]) -> Iterator[tuple[Periods, Floats]]:
+    """Every period at every scale, with its scale, in batches: a step of replay costs much the same for
+    one period as for a hundred."""
+    for group in dataset.groups:
+        rows, scales = (
+            np.tile(np.arange(len(group)), len(budget_scales)),
+            np.repeat(budget_scales, len(group)),
+        )
+        for start in range(0, len(rows), AT_ONCE):
+            batch = slice(start, start + AT_ONCE)
+            yield group.take(rows[batch]).scaled(Field.BUDGET, scales[batch, None]), scales[batch]
+
+
 def mean_share_of_oracle(dataset: Dataset, bidder: Bidder) -> float:
-    trials = run_trials(dataset, {"model": bidder}, VALIDATION_SCALES)
-    return float(np.mean([trial.share_of_oracle("model") for trial in trials]))
+    batches = at_scales(dataset, VALIDATION_SCALES)
+    scales, scores, best = np.hstack(
+        [[at, replay(periods, bidder).score, oracle(periods)] for periods, at in batches]
+    )
+    return float(
+        np.mean([ratio(scores[scales == at].sum(), best[scales == at].sum()) for at in VALIDATION_SCALES])
+    )
 
 
 def summarise(trials: Sequence[Trial]) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """A market like AuctionNet's: 48 advertisers in a generalised second-price auction for three slots."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from segb.bidding.records import TOTALS, Field, Floats
@@ -13,6 +15,7 @@ DAILY_OPPORTUNITIES = 500_000
 SAMPLED = 1500  # auctions run in a step; each stands for its share of the step's volume
 SHOWN = np.array([1.0, 0.8, 0.6])  # the chance that each slot is seen
 RESERVE_PRICE = 1e-4
+LEAST_BUDGET = 0.1  # with less left, an advertiser stops bidding
 GRID = np.log(2) * np.arange(-32, 29) / 8  # log(multiplier / target)
 
 
@@ -23,48 +26,59 @@ def draw_advertisers(rng: np.random.Generator, dense: bool) -> tuple[Floats, Flo
     return budgets.astype(np.float64), targets.astype(np.float64)
 
 
+class Traffic:
+    """A day's volume, and each advertiser's pvalues."""
+
+    def __init__(self, rng: np.random.Generator, dense: bool, steps: int) -> None:
+        volume = shopping_day(steps) * block_factors(rng, 1, steps, blocks=12, swing=0.4)[0]
+        self.volume: Floats = np.ceil(DAILY_OPPORTUNITIES * volume / volume.sum())
+        category = block_factors(rng, CATEGORIES, steps, blocks=6, swing=0.7).repeat(CATEGORY_SIZE, axis=0)
+        own = block_factors(rng, ADVERTISERS, steps, blocks=6, swing=0.5)
+        self._mean_pvalues = (0.005 if dense else 0.0005) * category * own
+        self._spread = np.clip(rng.normal(0.5, 0.1, (ADVERTISERS, 1)), 0.2, 0.8)
+
+    def pvalues(self, rng: np.random.Generator, step: int) -> Floats:
+        """[advertisers, SAMPLED]"""
+        noise = rng.standard_normal((ADVERTISERS, SAMPLED), np.float32)
+        return np.asarray(self._mean_pvalues[:, step, None] * np.maximum(1 + self._spread * noise, 1e-6))
+
+
 def auction_day(
     rng: np.random.Generator, period_id: str, budgets: Floats, targets: Floats, dense: bool, steps: int
 ) -> Periods:
     """One day: what each advertiser's own strategy won, and the landscape that it faced."""
-    volume = shopping_day(steps) * block_factors(rng, 1, steps, blocks=12, swing=0.4)[0]
-    volume = np.ceil(DAILY_OPPORTUNITIES * volume / volume.sum())
-    category_level = block_factors(rng, CATEGORIES, steps, blocks=6, swing=0.7).repeat(CATEGORY_SIZE, axis=0)
-    own_level = block_factors(rng, ADVERTISERS, steps, blocks=6, swing=0.5)
-    mean_pvalues = (0.005 if dense else 0.0005) * category_level * own_level
-    spread = np.clip(rng.normal(0.5, 0.1, (ADVERTISERS, 1)), 0.2, 0.8)
-
-    table = blank_table(ADVERTISERS, steps)
-    table[..., TOTALS] = 0.0
-    table[..., Field.BUDGET], table[..., Field.TARGET_CPA] = budgets[:, None], targets[:, None]
+    traffic = Traffic(rng, dense, steps)
+    day = blank_day(period_id, budgets, targets, steps)
+    table = day.table
     log_grid = np.log(targets)[:, None] + GRID
     outcomes = np.zeros((ADVERTISERS, steps, len(GRID), 3), dtype=np.float32)
     rivals = Rivals(rng, budgets, targets)
     for step in range(steps):
-        noise = rng.standard_normal((ADVERTISERS, SAMPLED), np.float32)
-        pvalues = mean_pvalues[:, step, None] * np.maximum(1 + spread * noise, 1e-6)
+        pvalues, weight = traffic.pvalues(rng, step), traffic.volume[step] / SAMPLED
         remaining = budgets - table[..., Field.COST].sum(axis=1)
-        multipliers = rivals.multipliers(table[:, :step], steps) * (remaining >= 0.1)
-        won, prices = _run_auctions(multipliers, pvalues)
-
-        weight = volume[step] / SAMPLED
+        multipliers = rivals.multipliers(table[:, :step], steps) * (remaining >= LEAST_BUDGET)
+        won, prices = run_auctions(multipliers, pvalues)
         won *= np.minimum(weight, np.maximum(remaining, 0) / np.maximum(won[:, 1], 1e-12))[:, None]
         now = table[:, step]
-        now[:, Field.MULTIPLIER], now[:, Field.OPPORTUNITIES] = multipliers, volume[step]
+        now[:, Field.MULTIPLIER], now[:, Field.OPPORTUNITIES] = multipliers, traffic.volume[step]
         now[:, Field.WINS], now[:, Field.COST], now[:, Field.EXPECTED_CONVERSIONS] = won.T
         now[:, Field.CONVERSIONS] = rng.poisson(won[:, 2])
         now[:, Field.PVALUE_SUM] = weight * pvalues.sum(axis=1)
         now[:, Field.BID_SUM] = multipliers * now[:, Field.PVALUE_SUM]
         now[:, Field.PRICE_SUM] = weight * prices.sum()
         outcomes[:, step] = weight * _landscape(pvalues, prices, targets)
+    return replace(day, landscapes=Landscapes(log_grid, outcomes))
 
+
+def blank_day(period_id: str, budgets: Floats, targets: Floats, steps: int) -> Periods:
+    table = blank_table(ADVERTISERS, steps)
+    table[..., TOTALS] = 0.0
+    table[..., Field.BUDGET], table[..., Field.TARGET_CPA] = budgets[:, None], targets[:, None]
     campaign_ids, period_ids = np.arange(ADVERTISERS).astype(str), np.full(ADVERTISERS, period_id)
-    return Periods(
-        campaign_ids, period_ids, table, np.full(ADVERTISERS, steps), Landscapes(log_grid, outcomes)
-    )
+    return Periods(campaign_ids, period_ids, table, np.full(ADVERTISERS, steps), None)
 
 
-def _run_auctions(multipliers: Floats, pvalues: Floats) -> tuple[Floats, Floats]:
+def run_auctions(multipliers: Floats, pvalues: Floats) -> tuple[Floats, Floats]:
     """Each advertiser's wins, cost and expected conversions; and each auction's least winning price."""
     bids = multipliers[:, None] * pvalues
     ranking = np.argsort(-bids, axis=0)[: len(SHOWN) + 1]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,8 @@ from segb_training.market.periods import OUTCOMES, Periods
 
 # Takes the histories so far, and each one's campaign and period id.
 Bidder = Callable[[Floats, Sequence[tuple[str, str]]], Decisions]
+# Takes a step and its multipliers. Gives their OUTCOMES before any cap, and the sum of the prices.
+Market = Callable[[int, Floats], tuple[Floats, Floats]]
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,10 @@ class Replay:
         return score(self.conversions, self.cost, self.table[:, -1, Field.TARGET_CPA])
 
 
-def replay(periods: Periods, bidder: Bidder, engine: Engine | None = None) -> Replay:
+def replay(
+    periods: Periods, bidder: Bidder, engine: Engine | None = None, market: Market | None = None
+) -> Replay:
+    market = market or partial(_look_up, periods)
     engine = engine or Engine.reliable(periods)
     table = periods.table.copy()
     table[..., TOTALS] = 0.0
@@ -61,16 +67,21 @@ def replay(periods: Periods, bidder: Bidder, engine: Engine | None = None) -> Re
             histories[asked, step, Field.MULTIPLIER] = decisions.multiplier
             source[asked, step], planned_budget[asked, step] = decisions.source, decisions.planned_budget
 
-        outcome = periods.market.at(step, multiplier[:, None])[:, 0]
+        outcome, price_sum = market(step, multiplier)
         remaining = request[:, Field.BUDGET] - request[:, Field.COST]
         share = affordable_share(outcome[:, 1], np.minimum(cap, remaining))
         capped[:, step] = (share < 1) & (cap < remaining * (1 - 1e-9))
         now = table[:, step]
-        for field in (Field.OPPORTUNITIES, Field.PVALUE_SUM, Field.PRICE_SUM):
+        for field in (Field.OPPORTUNITIES, Field.PVALUE_SUM):
             now[:, field] = periods.table[:, step, field]
+        now[:, Field.PRICE_SUM] = price_sum
         now[:, OUTCOMES] = outcome * share[:, None]
         now[:, Field.MULTIPLIER] = multiplier
         now[:, Field.BID_SUM] = multiplier * now[:, Field.PVALUE_SUM]
         now[:, Field.CONVERSIONS] = engine.conversions(now[:, Field.EXPECTED_CONVERSIONS], step)
         cap -= now[:, Field.COST]
     return Replay(table, histories, source, capped, planned_budget, engine.true_rate)
+
+
+def _look_up(periods: Periods, step: int, multipliers: Floats) -> tuple[Floats, Floats]:
+    return periods.market.at(step, multipliers[:, None])[:, 0], periods.table[:, step, Field.PRICE_SUM]

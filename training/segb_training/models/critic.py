@@ -1,5 +1,7 @@
 """The transformer critic (Eq. 11): twin Q heads and a V head on one history encoder."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -52,8 +54,8 @@ class Critic(nn.Module):
         self.q_heads = nn.ModuleList(ActionHead(settings.width) for _ in range(2))
         self.base_head, self.v_head = (perceptron(settings.width, settings.width, 1) for _ in range(2))
 
-    def encode(self, states: Tensor) -> Tensor:
-        history: Tensor = self.encoder(states, self.standardise(states)[..., SEEN])
+    def encode(self, states: Tensor, last_only: bool = False) -> Tensor:
+        history: Tensor = self.encoder(states, self.standardise(states)[..., SEEN], last_only)
         return history
 
     def base(self, history: Tensor) -> Tensor:
@@ -67,3 +69,15 @@ class Critic(nn.Module):
     def v_offset(self, history: Tensor) -> Tensor:
         value: Tensor = HEAD_SCALE * self.v_head(history)[..., 0]
         return value
+
+
+class Ensemble(nn.Module):
+    def __init__(self, critics: Sequence[Critic]) -> None:
+        super().__init__()
+        self.critics = critics
+        self.registered = nn.ModuleList(critics)
+
+    def action_values(self, states: Tensor, actions: Tensor, last_only: bool = False) -> Tensor:
+        """Each critic's Q, less a term that is the same for every action: [critics, *actions.shape]."""
+        values = [critic.q_offsets(critic.encode(states, last_only), actions) for critic in self.critics]
+        return torch.stack(values).amin(dim=1)

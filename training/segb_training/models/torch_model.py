@@ -21,6 +21,9 @@ class TorchModel:
     def context(self) -> int:
         return max(self.planner.settings.context, self.policy.context)
 
+    def networks(self) -> torch.nn.Module:
+        return torch.nn.ModuleDict({"planner": self.planner, "policy": self.policy})
+
     def plan(self, states: Singles, seeds: Sequence[int]) -> Singles:
         return _run(self.planner, states, planner_noise(seeds, self.planner.diffusion.steps))
 

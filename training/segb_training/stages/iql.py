@@ -5,25 +5,16 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
-from segb_training.models.critic import Critic
+from segb_training.models.critic import Critic, Ensemble
 from segb_training.settings import CriticSettings
 from segb_training.stages.episodes import Episodes, masked_mean
-from segb_training.stages.grpo import ActionValues
 from segb_training.stages.trainer import Trainer
 from segb_training.stream import Stream
 
 
-def train_critics(trainer: Trainer, settings: CriticSettings, train: Stream[Episodes]) -> ActionValues:
-    """The ensemble's Q, less a term that is the same for every action."""
-    critics = [
-        train_critic(trainer, settings, train, f"critic-{index + 1}") for index in range(settings.ensemble)
-    ]
-
-    def action_values(batch: Episodes, actions: Tensor) -> Tensor:
-        values = [critic.q_offsets(critic.encode(batch.states), actions).amin(dim=0) for critic in critics]
-        return torch.stack(values).mean(dim=0)
-
-    return action_values
+def train_critics(trainer: Trainer, settings: CriticSettings, train: Stream[Episodes]) -> Ensemble:
+    stages = (f"critic-{index + 1}" for index in range(settings.ensemble))
+    return Ensemble([train_critic(trainer, settings, train, stage) for stage in stages])
 
 
 def train_critic(trainer: Trainer, settings: CriticSettings, train: Stream[Episodes], stage: str) -> Critic:

@@ -17,9 +17,11 @@ from segb_training.stream import Stream
 PLANNED_AT_ONCE = 256  # episodes
 
 
-def new_planner(trainer: Trainer, settings: PlannerSettings, train: Episodes) -> Planner:
+def new_planner(
+    trainer: Trainer, settings: PlannerSettings, train: Episodes, kind: type[Planner] = Planner
+) -> Planner:
     trainer.reseed("planner")
-    planner = Planner(settings)
+    planner = kind(settings)
     planner.standardise.fit(train.states[train.acted])
     planner.changes.fit(train.states[train.acted], train.following[train.acted])
     return planner.to(trainer.device)

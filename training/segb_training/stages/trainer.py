@@ -30,7 +30,7 @@ UPDATES_A_POINT = 10  # of a loss curve
 
 @dataclass(frozen=True)
 class Trainer:
-    checkpoints: Path
+    checkpoints: Path | None
     seed: int
     team: Team
     board: SummaryWriter | None = None
@@ -71,7 +71,9 @@ class Trainer:
         """Minimise `loss(update)`. With `validation_loss`, end on the weights that validated best."""
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
         optimiser = torch.optim.AdamW(trained, weight_decay=schedule.weight_decay, fused=True)
-        progress = _Progress(network, optimiser, self.checkpoints / f"{stage}.safetensors")
+        progress = _Progress(
+            network, optimiser, self.checkpoints and self.checkpoints / f"{stage}.safetensors"
+        )
         self.team.start_alike(network)
         saved_at = time.monotonic()
         bar = tqdm(desc=stage, initial=progress.done, total=schedule.updates, mininterval=2)
@@ -121,12 +123,12 @@ def _learning_rate(schedule: Schedule, update: int) -> float:
 class _Progress:
     """A stage's whole state, in one safetensors file."""
 
-    def __init__(self, network: nn.Module, optimiser: torch.optim.Optimizer, path: Path) -> None:
+    def __init__(self, network: nn.Module, optimiser: torch.optim.Optimizer, path: Path | None) -> None:
         self._network, self._optimiser, self._path = network, optimiser, path
         self.done, self._best_loss = 0, math.inf
         self.best: dict[str, Tensor] = {}
-        if path.exists():
-            self._load()
+        if path and path.exists():
+            self._load(path)
 
     def keep_if_best(self, loss: float) -> None:
         if loss < self._best_loss:
@@ -134,6 +136,8 @@ class _Progress:
             self.best = {name: value.clone() for name, value in self._network.state_dict().items()}
 
     def save(self) -> None:
+        if not self._path:
+            return
         parts = {
             "network": self._network.state_dict(),
             "best": self.best,
@@ -148,9 +152,9 @@ class _Progress:
         save_file({f"{part}/{name}": value for part in parts for name, value in parts[part].items()}, partial)
         partial.replace(self._path)
 
-    def _load(self) -> None:
+    def _load(self, path: Path) -> None:
         parts: dict[str, dict[str, Tensor]] = {}
-        for key, value in load_file(self._path).items():
+        for key, value in load_file(path).items():
             part, name = key.split("/")
             parts.setdefault(part, {})[name] = value
         self._network.load_state_dict(parts.pop("network"))

@@ -1,0 +1,43 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from segb.bidding.records import Field
+from segb_training.evaluation.bidders import constant_bidder
+from segb_training.market.auction import draw_advertisers
+from segb_training.market.live import LiveDay
+
+OTHERS = ~np.eye(48, dtype=bool)
+
+
+def times(factor):
+    def bid(records, keys):
+        decisions = constant_bidder(records, keys)
+        return replace(decisions, multiplier=factor * decisions.multiplier)
+
+    return bid
+
+
+@pytest.fixture(scope="module")
+def day():
+    return LiveDay(0, *draw_advertisers(np.random.default_rng(0), dense=False), dense=False, steps=8)
+
+
+def test_rivals_start_alike_and_then_react_to_the_seat(day):
+    (absent, calm), (_, pressed), (_, again) = (day.play(times(factor)) for factor in (0, 3, 3))
+    assert not absent.cost.any()
+    assert np.array_equal(pressed, again)
+    assert np.array_equal(calm[OTHERS][:, 0], pressed[OTHERS][:, 0])
+    assert (calm[OTHERS][:, -1] != pressed[OTHERS][:, -1]).mean() > 0.1
+
+
+@pytest.mark.parametrize("factor", [0.7, 1.5, 10])
+def test_no_seat_overspends_or_pays_more_than_it_bid(day, factor):
+    run, _ = day.play(times(factor))
+    table = run.table
+    assert run.cost.any()
+    assert (run.cost <= table[:, 0, Field.BUDGET] * (1 + 1e-9)).all()
+    assert (
+        table[..., Field.COST] <= table[..., Field.MULTIPLIER] * table[..., Field.EXPECTED_CONVERSIONS]
+    ).all()

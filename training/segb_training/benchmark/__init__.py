@@ -1,0 +1,1 @@
+"""`segb benchmark`: the paper's comparison and ablations."""

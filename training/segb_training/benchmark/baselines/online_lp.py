@@ -1,0 +1,74 @@
+"""The online LP: at each step, solve for the rest of the period as if it were an average past one.
+
+The linear program over single auctions is solved by one multiplier, so the search is along a landscape.
+"""
+
+import numpy as np
+
+from segb.bidding.decide import Decisions
+from segb.bidding.features import observe
+from segb.bidding.records import Field, Floats
+from segb.bidding.timeline import TICKS
+from segb_training.benchmark.baselines.learner import guarded
+from segb_training.data.dataset import Dataset
+from segb_training.evaluation.bidders import Keys
+from segb_training.market.auction import GRID
+from segb_training.market.hindsight import best_to_hold
+from segb_training.market.periods import Indices
+from segb_training.market.replay import Bidder
+
+POINTS = 96
+PRIOR = 0.1  # of the budget: how much spending it takes for today's market to count as much as the past
+
+
+class OnlineLp:
+    def __init__(self, past: Dataset) -> None:
+        targets = np.log(np.concatenate([group.table[:, -1, Field.TARGET_CPA] for group in past.groups]))
+        self._grid = np.linspace(targets.min() + GRID[0], targets.max() + GRID[-1], POINTS)
+        campaigns = np.unique(np.concatenate([group.campaign_ids for group in past.groups]))
+        self._rows = {campaign: row for row, campaign in enumerate(campaigns.tolist())}
+        # The mean cost and conversions up to each tick, for each campaign, and last for all of them.
+        self._curves = np.zeros((len(campaigns) + 1, TICKS + 1, POINTS, 2), np.float32)
+        counts = np.zeros(len(self._curves), np.float32)
+        for group in past.groups:
+            rows = np.searchsorted(campaigns, group.campaign_ids)
+            multipliers = np.broadcast_to(np.exp(self._grid), (len(group), POINTS))
+            for step in range(group.steps):
+                elapsed = np.clip(np.arange(TICKS + 1) * group.steps / TICKS - step, 0, 1, dtype=np.float32)
+                sums = np.zeros((len(counts), POINTS, 2), np.float32)
+                np.add.at(sums, rows, group.market.at(step, multipliers)[..., 1:])
+                self._curves += elapsed[:, None, None] * sums[:, None]
+            np.add.at(counts, rows, 1)
+        self._curves[-1], counts[-1] = self._curves.sum(axis=0), counts.sum()
+        self._curves /= counts[:, None, None, None]
+
+    def bidder(self, own_history: bool, feedback: float) -> Bidder:
+        """The curves are scaled by today's outcomes over their forecast, to the power of `feedback`."""
+
+        def bid(records: Floats, keys: Keys) -> Decisions:
+            rows = np.array([self._rows.get(campaign, -1) if own_history else -1 for campaign, _ in keys])
+            request, seen = records[:, -1], observe(records, 1)
+            budget, target = request[:, Field.BUDGET], seen.target_cpa
+            ticks = (records[..., Field.STEP] * TICKS // records[..., Field.STEPS]).astype(np.intp)
+            so_far = request[:, [Field.COST, Field.EXPECTED_CONVERSIONS]]
+            prior = PRIOR * np.column_stack([budget, budget / target])
+            surprise = (so_far + prior) / (
+                self._forecast(rows, ticks, records[:, :-1, Field.MULTIPLIER]) + prior
+            )
+            rest = self._curves[rows, -1] - self._curves[rows, ticks[:, -1]]
+            rest *= surprise[:, None] ** feedback
+            best, _ = best_to_hold(np.tile(self._grid, (len(rows), 1)), rest, so_far, budget, target)
+            return guarded(records, seen, np.log(best / target))
+
+        return bid
+
+    def _forecast(self, rows: Indices, ticks: Indices, multipliers: Floats) -> Floats:
+        """The cost and conversions that the curves expected of the bids so far."""
+        place = np.interp(np.log(np.maximum(multipliers, 1e-300)), self._grid, np.arange(POINTS))
+        below = np.minimum(place.astype(np.intp), POINTS - 2)
+        low, high = (
+            self._curves[rows[:, None], ticks[:, 1:], point]
+            - self._curves[rows[:, None], ticks[:, :-1], point]
+            for point in (below, below + 1)
+        )
+        return np.asarray((low + (place - below)[..., None] * (high - low)).sum(axis=1))

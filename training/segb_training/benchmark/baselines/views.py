@@ -1,0 +1,89 @@
+"""The states and logs that a baseline may learn from. Tuning chooses, so that none is held to a poor one."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from segb.bidding.features import FEATURES, Observation, Singles
+from segb.bidding.records import Field, Floats
+from segb.bidding.timeline import TICKS, Total, resample
+from segb_training.data import auctionnet_features
+from segb_training.data.dataset import Dataset
+from segb_training.market.engine import Engine
+from segb_training.market.periods import OUTCOMES, Periods
+from segb_training.models.critic import SEEN
+from segb_training.stages.episodes import Episodes, closed_histories, logged_episodes
+
+AUCTIONNET_STATE = (*auctionnet_features.FEATURES, "log_budget", "log_target")
+
+
+@dataclass(frozen=True)
+class View:
+    """Every view's first feature is the time left. Actions and rewards are SEGB's in all of them."""
+
+    columns: tuple[int, ...] | None  # of SEGB's state; None for AuctionNet's
+    varied: bool = False  # with the copies under other budgets and targets that SEGB's critic gets
+
+    @property
+    def size(self) -> int:
+        return len(self.columns or AUCTIONNET_STATE)
+
+    def episodes(self, logs: Dataset, copies: int, seed: int) -> Episodes:
+        episodes = logged_episodes(logs, copies * self.varied, seed, relabel=self.varied)
+        if self.columns:
+            return replace(episodes, states=episodes.states[..., self.columns])
+        states = np.concatenate([auctionnet_states(_as_logged(group)) for group in logs.groups])
+        return replace(episodes, states=torch.as_tensor(states))
+
+    def states(self, records: Floats, observation: Observation) -> Singles:
+        if self.columns:
+            return np.ascontiguousarray(observation.states[..., self.columns])
+        return auctionnet_states(records)[:, -observation.states.shape[1] :]
+
+
+VIEWS = {
+    "auctionnet": View(None),
+    "segb": View(tuple(range(len(FEATURES)))),
+    "segb-varied": View(tuple(range(len(FEATURES))), varied=True),
+    "critic": View(tuple(SEEN), varied=True),
+}
+
+
+@np.errstate(all="ignore")  # a tick without traffic has no means
+def auctionnet_states(records: Floats) -> Singles:
+    """AUCTIONNET_STATE at the request and at the TICKS ticks before it. Expected conversions stand in for
+    counted ones, which replay lacks. The last two features tell what the action is measured against."""
+    timeline = resample(records, np.arange(TICKS, -1.0, -1))
+    totals, request = timeline.totals, records[:, -1:]
+    gained = np.diff(totals, axis=1, prepend=totals[:, :1])
+    kinds = [Total.BID_SUM, Total.PRICE_SUM, Total.PVALUE_SUM, Total.EXPECTED_CONVERSIONS, Total.WINS]
+    means = gained[..., kinds] / gained[..., Total.OPPORTUNITIES, None]
+    sums, counts = np.nan_to_num(means, posinf=0).cumsum(axis=1), np.isfinite(means).cumsum(axis=1)
+    all_past, last_3 = sums / counts, _last_3(sums) / _last_3(counts)
+    volume = totals[..., Total.OPPORTUNITIES]
+    columns = [
+        1 - totals[..., Total.TIME],
+        1 - totals[..., Total.COST] / request[..., Field.BUDGET],
+        all_past[..., 0],
+        last_3[..., 0],
+        *np.moveaxis(all_past[..., 1:], 2, 0),
+        *np.moveaxis(last_3[..., 1:], 2, 0),
+        timeline.forecast[..., 1],
+        timeline.forecast[..., 0] / TICKS,
+        _last_3(volume),
+        volume,
+        np.log(request[..., Field.BUDGET]),
+        np.log(request[..., Field.TARGET_CPA]),
+    ]
+    return np.asarray(np.nan_to_num(np.stack(np.broadcast_arrays(*columns), axis=2)), dtype=np.float32)
+
+
+def _last_3(running: Floats) -> Floats:
+    return np.asarray(running - running[:, np.maximum(np.arange(TICKS + 1) - 3, 0)])
+
+
+def _as_logged(periods: Periods) -> Floats:
+    table = periods.table.copy()
+    table[..., OUTCOMES] = np.nan_to_num(table[..., OUTCOMES])
+    return closed_histories(periods, table, Engine.as_logged(periods))

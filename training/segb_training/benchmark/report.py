@@ -1,0 +1,65 @@
+"""The benchmark's report, in Markdown."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from segb_training.benchmark import studies, tables
+from segb_training.benchmark.exports import write_csv_files
+from segb_training.benchmark.markets import COLD, DENSE, GIVEN, Market
+from segb_training.benchmark.plots import FIGURE_2_PLOT, TABLE_1_PLOT, write_plots
+from segb_training.benchmark.results import Results
+from segb_training.benchmark.sizes import QUICK, Sizes
+
+REPORT = "report.md"
+
+
+def write_report(results: Results, markets: dict[str, Market], sizes: Sizes, out: Path) -> str:
+    """Write every file, and give a summary to print."""
+    write_csv_files(results, markets, out)
+    write_plots(results, out)
+    (out / REPORT).write_text("\n\n".join(_sections(results, markets, sizes)) + "\n", encoding="utf-8")
+    table_1 = _markdown(tables.scores(results.replayed[GIVEN]))
+    return f"{table_1}\nWrote {out / REPORT}, with plots and CSV files."
+
+
+def _sections(results: Results, markets: dict[str, Market], sizes: Sizes) -> Iterator[str]:
+    yield "# segb benchmark"
+    if sizes == QUICK:
+        yield "**This is a `--quick` run. Its models are toys, and its scores mean nothing.**"
+    yield (
+        f"Scores are shares of the oracle on the test days, as plain means over {sizes.seeds} seeds. "
+        "Brackets hold 95% paired intervals over seeds, days and campaigns. "
+        "segb's docs/benchmark.md describes the policies and their sizes."
+    )
+    counts = [[name, *(f"{len(days):,}" for days in market.stored)] for name, market in markets.items()]
+    yield _markdown([["Campaign periods", "Training", "Validation", "Test"], *counts])
+    yield f"## Table 1\n\n![Share of oracle by budget]({TABLE_1_PLOT})"
+    yield "After each lead: at how many of the five budgets its interval lies above 0 / below 0."
+    for market in (GIVEN, DENSE):
+        board = results.replayed[market]
+        yield f"### The {market} market"
+        if "segb-estimated" not in board.policies:
+            yield "There is no `segb-estimated`: no landscapes could be estimated from these logs."
+        yield _markdown(tables.scores(board))
+        yield _markdown(tables.leads(board))
+    yield "### Gain over the plain DT"
+    yield _markdown(tables.gains_over_dt(results))
+    yield "### Cost, on the given market"
+    yield _markdown(tables.costs(results))
+    yield "## Table 2: ablations, on the given market at 100%"
+    yield _markdown(tables.variants(results, studies.TABLE_2))
+    yield f"## Figure 2\n\n![GRPO's group size, and critic voting]({FIGURE_2_PLOT})"
+    yield _markdown(tables.variants(results, studies.FIGURE_2))
+    yield "## Cold start, on the given market at 100%"
+    if COLD in markets:
+        yield _markdown(tables.cold_start(results.replayed[COLD], results.replayed[GIVEN]))
+    else:
+        yield "Not run: there are too few campaigns to hold some out."
+    yield "## Live, with rivals that react"
+    yield "In each of the 48 seats in turn. What was trained on the given market bids in the sparse auction."
+    yield _markdown(tables.live(results))
+
+
+def _markdown(table: tables.Table) -> str:
+    header, *rows = (f"| {' | '.join(row)} |" for row in table)
+    return "\n".join([header, "|---" * len(table[0]) + "|", *rows])

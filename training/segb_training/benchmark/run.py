@@ -1,0 +1,75 @@
+"""`segb benchmark` from start to end: jobs for workers of one core each, then the report."""
+
+import multiprocessing
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import redirect_stderr, redirect_stdout
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from segb.errors import SegbError
+from segb.runtime.bundle import checksum
+from segb_training.benchmark.jobs import Job, plan_jobs
+from segb_training.benchmark.markets import Market, make_markets, open_given
+from segb_training.benchmark.report import write_report
+from segb_training.benchmark.results import Results
+from segb_training.benchmark.sizes import Sizes
+from segb_training.benchmark.store import Store
+
+_worker_markets: dict[str, Market] = {}  # a worker loads the days once, for all its jobs
+
+
+def run_benchmark(dataset: Path, test: Path, out: Path, sizes: Sizes, workers: int) -> None:
+    given = open_given(dataset, test, sizes)
+    # Work on other data, at other sizes or by another release is never taken up.
+    run = checksum(repr(([days.fingerprint() for days in given], sizes, version("segb"))).encode())[:16]
+    try:
+        store = Store(out).under("work").under(run)
+    except OSError as error:
+        raise SegbError(f"Cannot write to {out}: {error.strerror}.") from error
+    markets = make_markets(given, sizes, store)
+    jobs = plan_jobs(markets, sizes)
+    left = [job for job in jobs if not markets[job.market].store.has(job.name)]
+    print(f"{len(jobs) - len(left)} of {len(jobs)} jobs are done already.", flush=True)
+    _work([job for job in left if job.measure != "latency"], markets, sizes, workers)
+    torch.set_num_threads(1)  # latency is timed here, now that nothing else runs
+    print(write_report(Results.collect(jobs, markets, sizes), markets, sizes, out))
+
+
+def _work(jobs: Sequence[Job], markets: dict[str, Market], sizes: Sizes, workers: int) -> None:
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (markets,))
+    try:
+        futures = [pool.submit(_do, job, sizes) for job in jobs]
+        for future in tqdm(
+            as_completed(futures), "jobs", len(jobs), mininterval=2, smoothing=0, disable=not jobs
+        ):
+            future.result()
+    except BrokenProcessPool as error:
+        raise SegbError("A worker was killed, perhaps for memory. Run again with fewer --workers.") from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(markets: dict[str, Market]) -> None:
+    _worker_markets.update(markets)
+    torch.set_num_threads(1)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A pool's workers would otherwise outlive a killed run."""
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)
+
+
+def _do(job: Job, sizes: Sizes) -> None:
+    with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
+        job.result(_worker_markets, sizes)

@@ -1,0 +1,68 @@
+"""How large the benchmark is."""
+
+from dataclasses import dataclass
+
+from segb_training.settings import Settings
+
+SCALES = (0.5, 0.75, 1.0, 1.25, 1.5)
+GROUPS = (2, 4, 8, 16)  # GRPO's
+VOTES = (4, 16)  # candidates that critics vote among at serving time
+
+
+@dataclass(frozen=True)
+class Sizes:
+    seeds: int
+    segb: Settings
+    update_share: float  # of each baseline's updates
+    candidates: int  # that tuning tries for each baseline
+    checkpoints: int  # of a baseline's fit, among which validation chooses
+    most_periods: int  # for training and for testing; a quarter of that validates
+    dense_days: tuple[int, int]  # for training with validation, and for testing
+    live_days: int
+    simulated_steps: int  # in a dense day, and in a live one
+    timed_decisions: int
+
+    def updates(self, in_full: float) -> int:
+        return max(round(self.update_share * in_full), self.checkpoints)
+
+
+# A fit takes about two minutes of one core. SEGB keeps its default networks, on shorter schedules.
+FULL = Sizes(
+    seeds=3,
+    segb=Settings().changed(["episodes=6000", "planner.updates=1000", "policy.updates=1000"]),
+    update_share=1.0,
+    candidates=4,
+    checkpoints=3,
+    most_periods=4096,
+    dense_days=(21, 7),
+    live_days=3,
+    simulated_steps=48,
+    timed_decisions=300,
+)
+_SMALLEST = [
+    *("episodes=96", "planner.diffusion_steps=3", "critic.ensemble=2"),
+    *(
+        f"{network}.{size}"
+        for network in ("planner", "policy", "critic")
+        for size in ("width=16", "layers=1")
+    ),
+    *(
+        f"{stage}.updates=20"
+        for stage in ("planner", "policy", "critic", "hindsight.planner", "hindsight.policy")
+    ),
+    *("grpo.updates=8", "hindsight.rounds=1", "hindsight.episodes=48"),
+    *("hindsight.grpo.updates=2", "hindsight.grpo.periods=8"),
+]
+# Runs every part, and its scores mean nothing.
+QUICK = Sizes(
+    seeds=2,
+    segb=Settings().changed(_SMALLEST),
+    update_share=0.002,
+    candidates=1,
+    checkpoints=1,
+    most_periods=24,
+    dense_days=(2, 1),
+    live_days=1,
+    simulated_steps=8,
+    timed_decisions=5,
+)
