@@ -112,11 +112,31 @@ def test_grpo_moves_toward_valued_actions_as_far_as_the_penalty_allows(tmp_path)
         ).grpo
         trainer = Trainer(tmp_path / str(kl_weight), 0, CPU)
         evolved = evolve_policy(
-            trainer, settings, reference, lambda _, actions: actions, Stream.of(episodes), 1
+            trainer,
+            settings,
+            reference,
+            lambda _, actions: actions,
+            Stream.of(episodes),
+            1,
+            (-np.inf, np.inf),
         )
         return (evolved.act_each(*inputs) - reference.act_each(*inputs)).mean()
 
     assert 0 < 3 * shift(3) < shift(0.3)
+
+
+@pytest.mark.parametrize(("known", "bound"), [((-0.5, 2.0), -0.5), ((3.0, 4.0), None)])
+def test_grpo_follows_the_critic_no_further_than_the_logs_or_the_reference_go(known, bound):
+    episodes = logged_episodes(logs([[1] * 48]))
+    torch.manual_seed(0)
+    reference = Policy(TINY.policy)
+    inputs = episodes.states[:, :2], episodes.returns_to_go(1)[:, :2], episodes.plans[:, :2]
+    settings = TINY.changed(["grpo.updates=200", "grpo.learning_rate=3e-3", "grpo.old_policy_updates=1"]).grpo
+    evolved = evolve_policy(
+        Trainer(None, 0, CPU), settings, reference, lambda _, actions: -actions, Stream.of(episodes), 1, known
+    )
+    expected = reference.act_each(*inputs).mean().item() if bound is None else bound
+    assert evolved.act_each(*inputs).mean().item() == pytest.approx(expected, abs=0.25)
 
 
 def test_clipping_removes_the_gain_from_a_large_move():

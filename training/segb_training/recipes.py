@@ -11,7 +11,7 @@ from segb_training.models.planner import Planner
 from segb_training.models.torch_model import TorchModel
 from segb_training.settings import Settings
 from segb_training.stages.episodes import Episodes, logged_episodes
-from segb_training.stages.grpo import evolve_policy
+from segb_training.stages.grpo import evolve_policy, known_actions
 from segb_training.stages.hindsight import imitate_hindsight
 from segb_training.stages.imitation import choose_target_return, new_policy, train_policy
 from segb_training.stages.iql import train_critics
@@ -92,6 +92,7 @@ class LogStages:
             lambda batch, actions: critics.action_values(batch.states, actions).mean(dim=0),
             self.varied.map(partial(with_plans, self.trainer, start.planner)),
             start.target_return,
+            known_actions(self.varied[0]),
         )
         return replace(start, policy=policy)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +15,13 @@ from segb_training.stream import Stream
 
 # The value of candidate actions [group, batch, ticks] at a batch's states.
 ActionValues = Callable[[Episodes, Tensor], Tensor]
+KNOWN_QUANTILES = (0.02, 0.98)  # of the logged actions
+STRAYING_COST = 0.05  # in value, for each unit of log multiplier beyond them
+
+
+def known_actions(episodes: Episodes) -> tuple[float, float]:
+    low, high = np.quantile(episodes.actions[episodes.acted].numpy(), KNOWN_QUANTILES).tolist()
+    return low, high
 
 
 def evolve_policy(
@@ -23,7 +31,10 @@ def evolve_policy(
     action_values: ActionValues,
     train: Stream[Episodes],
     target_return: float,
+    known: tuple[float, float],
 ) -> Policy:
+    """Beyond the `known` range of actions the critic only guesses, and GRPO would follow a hopeful guess
+    without end. So an action gains nothing by leaving it, or by going further out than the reference does."""
     policy, old = deepcopy(reference), deepcopy(reference).requires_grad_(False)
 
     def loss(update: int) -> Tensor:
@@ -37,7 +48,8 @@ def evolve_policy(
             actions = old_mean + settings.deviation * torch.randn_like(
                 old_mean.expand(settings.group, -1, -1)
             )
-            values = action_values(batch, actions)
+            vouched = actions.clamp(reference_mean.clamp(max=known[0]), reference_mean.clamp(min=known[1]))
+            values = action_values(batch, vouched) - STRAYING_COST * (actions - vouched).abs()
             advantages = values - values.mean(dim=0)
             advantages /= masked_mean(advantages.square(), batch.decided).sqrt() + 1e-8
         mean = policy.eval().act_each(*inputs)  # dropout would move the ratio by itself
