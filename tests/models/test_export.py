@@ -20,7 +20,9 @@ from segb_training.models.torch_model import TorchModel
 from segb_training.quantise import quantise
 from segb_training.settings import Settings
 
-WIDE = Settings().changed(["planner.width=256", "planner.diffusion_steps=2", "policy.width=256"])
+WIDE = Settings().changed(
+    ["planner.width=256", "planner.diffusion_steps=2", "policy.width=256", "policy.context=8"]
+)
 STATES = observe(sample_histories(16), 8).states
 
 

@@ -27,7 +27,7 @@ def test_an_action_sees_the_past_and_its_own_plan_alone(inputs):
 
 def test_serving_gives_the_action_that_training_fits(inputs):
     states, returns, plans = inputs
-    policy = Policy(Settings().policy).eval()
+    policy = Policy(Settings().changed(["policy.context=8"]).policy).eval()
     torch.testing.assert_close(policy(states, returns, plans[:, -1]), policy.act_each(*inputs)[:, -1])
 
 

@@ -69,9 +69,9 @@ class CriticSettings(Network):
 
 class GrpoSettings(Schedule):
     group: Annotated[int, Field(ge=2)] = 4
-    deviation: PositiveFloat = 0.15  # of the Gaussian on log(multiplier / target)
+    deviation: PositiveFloat = 0.07  # of the Gaussian on log(multiplier / target)
     clip: PositiveFloat = 0.1
-    kl_weight: NonNegativeFloat = 0.02
+    kl_weight: NonNegativeFloat = 0.005
     old_policy_updates: PositiveInt = 8  # how long samples come from the same old policy
 
 
@@ -87,14 +87,14 @@ class ReplayGrpoSettings(GrpoSettings):
 
 
 class HindsightSettings(Section):
-    rounds: PositiveInt = 4
+    rounds: PositiveInt = 3
     # Scales how often play meets lost steps, poor forecasts and the like. At 1, most periods have a fault,
     # which suits a model for unknown engines and costs about 0.005 of oracle on sound ones.
     fault_rate: Share = 0.35
     episodes: PositiveInt = 4096  # played in each round
-    planner: Schedule = Schedule(updates=1000, learning_rate=2e-3)  # in each round, as is the policy's
-    policy: Schedule = Schedule(updates=2000, learning_rate=2e-3)
-    grpo: ReplayGrpoSettings = ReplayGrpoSettings(updates=1200, learning_rate=2e-4)
+    planner: Schedule = Schedule(updates=700, batch=128, learning_rate=2e-3)  # in each round, as is the next
+    policy: Schedule = Schedule(updates=1500, batch=256, learning_rate=2e-3)
+    grpo: ReplayGrpoSettings = ReplayGrpoSettings(updates=720, learning_rate=3e-4)
 
 
 class Settings(Section):
@@ -102,10 +102,13 @@ class Settings(Section):
     episodes: PositiveInt = (
         16_000  # fewer logged periods than this are repeated under other budgets and targets
     )
-    planner: PlannerSettings = PlannerSettings(updates=3000, layers=1, learning_rate=2e-3)
-    policy: PolicySettings = PolicySettings(updates=2500)
+    # A state sums up its own past, so two of them validate as well as eight, in less time.
+    planner: PlannerSettings = PlannerSettings(
+        updates=3000, batch=128, context=2, layers=1, learning_rate=2e-3
+    )
+    policy: PolicySettings = PolicySettings(updates=2500, batch=128, context=2)
     critic: CriticSettings = CriticSettings(updates=2500, layers=1, learning_rate=2e-3)
-    grpo: GrpoSettings = GrpoSettings(updates=1500)
+    grpo: GrpoSettings = GrpoSettings(updates=1500, batch=128)
     hindsight: HindsightSettings = HindsightSettings()
 
     def changed(self, assignments: Sequence[str]) -> "Settings":
@@ -139,8 +142,9 @@ PRESETS = {
             | {"denoiser_width": 256, "guidance": 0.2},
             "policy": _PAPER_TRANSFORMER | _PAPER_SCHEDULE,
             "critic": _PAPER_TRANSFORMER | _PAPER_SCHEDULE | {"ensemble": 1},
-            "grpo": _PAPER_SCHEDULE | {"updates": 10_000, "kl_weight": 0.1},
+            "grpo": _PAPER_SCHEDULE | {"updates": 10_000, "deviation": 0.15, "kl_weight": 0.1},
             "hindsight": {
+                "rounds": 4,
                 "episodes": 16_384,
                 "planner": {"updates": 5000, "batch": 256, "learning_rate": 1e-4},
                 "policy": {"updates": 10_000, "batch": 256, "learning_rate": 1e-4},
@@ -156,4 +160,8 @@ def fine_tuning(trained: Mapping[str, Any]) -> Settings:
     networks = Settings.model_validate(trained)
     settings = PRESETS["small"].model_copy(update={"planner": networks.planner, "policy": networks.policy})
     rates = (f"hindsight.{stage}.learning_rate=5e-4" for stage in ("planner", "policy"))
-    return settings.changed([*rates, "grpo.learning_rate=1e-4", "grpo.kl_weight=0.5"])
+    longer = (
+        settings.policy.context > PRESETS["small"].policy.context
+    )  # such windows cost more, so take fewer
+    batches = (f"{stage}.batch=64" for stage in ("grpo", "hindsight.planner", "hindsight.policy") if longer)
+    return settings.changed([*rates, *batches, "grpo.learning_rate=1e-4", "grpo.kl_weight=0.25"])

@@ -43,6 +43,7 @@ def run_benchmark(dataset: Path, test: Path, out: Path, sizes: Sizes, workers: i
 
 
 def _work(jobs: Sequence[Job], markets: dict[str, Market], sizes: Sizes, workers: int) -> None:
+    others = set(multiprocessing.active_children())
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (markets,))
     try:
         futures = [pool.submit(_do, job, sizes) for job in jobs]
@@ -53,6 +54,9 @@ def _work(jobs: Sequence[Job], markets: dict[str, Market], sizes: Sizes, workers
     except BrokenProcessPool as error:
         raise SegbError("A worker was killed, perhaps for memory. Run again with fewer --workers.") from error
     finally:
+        # After an error or Ctrl-C, the pool would first finish the jobs that it has handed out.
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.kill()
         pool.shutdown(cancel_futures=True)
 
 

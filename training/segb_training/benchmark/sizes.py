@@ -26,10 +26,21 @@ class Sizes:
         return max(round(self.update_share * in_full), self.checkpoints)
 
 
-# A fit takes about two minutes of one core. SEGB keeps its default networks, on shorter schedules.
+_TWO_MINUTES = [
+    *(
+        "episodes=6000",
+        "planner.updates=1000",
+        "policy.updates=1000",
+        "critic.updates=1200",
+        "grpo.updates=600",
+    ),
+    *("hindsight.rounds=2", "hindsight.episodes=2048", "hindsight.planner.updates=300"),
+    *("hindsight.policy.updates=1200", "hindsight.grpo.updates=240"),
+]
+# A fit takes up to about two minutes of one core. SEGB keeps its default networks, on shorter schedules.
 FULL = Sizes(
     seeds=3,
-    segb=Settings().changed(["episodes=6000", "planner.updates=1000", "policy.updates=1000"]),
+    segb=Settings().changed(_TWO_MINUTES),
     update_share=1.0,
     candidates=4,
     checkpoints=3,

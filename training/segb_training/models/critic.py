@@ -75,7 +75,7 @@ class Ensemble(nn.Module):
     def __init__(self, critics: Sequence[Critic]) -> None:
         super().__init__()
         self.critics = critics
-        self.registered = nn.ModuleList(critics)
+        self.registered = nn.ModuleList(critics)  # the same, for PyTorch; it forgets their type
 
     def action_values(self, states: Tensor, actions: Tensor, last_only: bool = False) -> Tensor:
         """Each critic's Q, less a term that is the same for every action: [critics, *actions.shape]."""
