@@ -91,6 +91,13 @@ def test_the_online_lp_that_has_seen_the_day_before_matches_the_oracle(day):
     assert shares[1] < 0.95
 
 
+def test_the_online_lp_does_not_take_a_log_that_was_cut_short_for_a_quiet_day(day):
+    cut = day.take(np.arange(48))
+    cut.logged_steps[:], cut.market.outcomes[:, 10:] = 10, 0
+    scores = [replay(day, OnlineLp(Dataset(past)).bidder(True, 0)).score for past in ((day,), (day, cut))]
+    np.testing.assert_allclose(*scores, rtol=0.01)
+
+
 def test_a_campaign_that_the_online_lp_has_not_seen_gets_the_average_history(day):
     lp, new = OnlineLp(Dataset((day.take(np.arange(24)),))), day.take(np.arange(24, 30))
     assert np.array_equal(replay(new, lp.bidder(True, 0)).score, replay(new, lp.bidder(False, 0)).score)

@@ -153,6 +153,11 @@ PRESETS = {
         }
     ),
 }
+_FOR_LONG_WINDOWS = [
+    *(f"{stage}.batch=64" for stage in ("grpo", "hindsight.planner", "hindsight.policy")),
+    *("hindsight.rounds=4", "hindsight.planner.updates=1000", "hindsight.policy.updates=2000"),
+    *("hindsight.grpo.updates=1200", "hindsight.grpo.learning_rate=2e-4"),
+]
 
 
 def fine_tuning(trained: Mapping[str, Any]) -> Settings:
@@ -160,8 +165,6 @@ def fine_tuning(trained: Mapping[str, Any]) -> Settings:
     networks = Settings.model_validate(trained)
     settings = PRESETS["small"].model_copy(update={"planner": networks.planner, "policy": networks.policy})
     rates = (f"hindsight.{stage}.learning_rate=5e-4" for stage in ("planner", "policy"))
-    longer = (
-        settings.policy.context > PRESETS["small"].policy.context
-    )  # such windows cost more, so take fewer
-    batches = (f"{stage}.batch=64" for stage in ("grpo", "hindsight.planner", "hindsight.policy") if longer)
-    return settings.changed([*rates, *batches, "grpo.learning_rate=1e-4", "grpo.kl_weight=0.25"])
+    if settings.policy.context > PRESETS["small"].policy.context:
+        settings = settings.changed(_FOR_LONG_WINDOWS)
+    return settings.changed([*rates, "grpo.learning_rate=1e-4", "grpo.kl_weight=0.25"])

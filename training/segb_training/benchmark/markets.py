@@ -108,7 +108,8 @@ def make_markets(
     for_test = dense.keys["period_id"].astype(int) >= training_days
     days = {GIVEN: given, DENSE: _sampled(dense.take(~for_test), dense.take(for_test), sizes)}
 
-    unseen = sorted_naturally(given[2].keys["campaign_id"])[UNSEEN_EVERY - 1 :: UNSEEN_EVERY]
+    in_both = np.intersect1d(given[0].keys["campaign_id"], given[2].keys["campaign_id"])
+    unseen = sorted_naturally(in_both)[UNSEEN_EVERY - 1 :: UNSEEN_EVERY]
     training, validation, test = (np.isin(part.keys["campaign_id"], unseen) for part in given)
     if unseen and not training.all() and not validation.all():
         days[COLD] = given[0].take(~training), given[1].take(~validation), given[2].take(test)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from segb_training.benchmark import studies, tables
+from segb_training.benchmark.baselines.tuning import BASELINES
 from segb_training.benchmark.exports import write_csv_files
 from segb_training.benchmark.markets import COLD, DENSE, GIVEN, Market
 from segb_training.benchmark.plots import FIGURE_2_PLOT, TABLE_1_PLOT, write_plots
@@ -17,6 +18,7 @@ def write_report(results: Results, markets: dict[str, Market], sizes: Sizes, out
     """Write every file, and give a summary to print."""
     write_csv_files(results, markets, out)
     write_plots(results, out)
+    (out / "settings.json").write_text(sizes.segb.model_dump_json(indent=1), encoding="utf-8")
     (out / REPORT).write_text("\n\n".join(_sections(results, markets, sizes)) + "\n", encoding="utf-8")
     table_1 = _markdown(tables.scores(results.replayed[GIVEN]))
     return f"{table_1}\nWrote {out / REPORT}, with plots and CSV files."
@@ -28,8 +30,8 @@ def _sections(results: Results, markets: dict[str, Market], sizes: Sizes) -> Ite
         yield "**This is a `--quick` run. Its models are toys, and its scores mean nothing.**"
     yield (
         f"Scores are shares of the oracle on the test days, as plain means over {sizes.seeds} seeds. "
-        "Brackets hold 95% paired intervals over seeds, days and campaigns. "
-        "segb's docs/benchmark.md describes the policies and their sizes."
+        "Brackets hold conservative 95% paired intervals. They allow for other seeds, days and campaigns, "
+        "where there are at least two of the kind. segb's docs/benchmark.md describes the policies."
     )
     counts = [[name, *(f"{len(days):,}" for days in market.stored)] for name, market in markets.items()]
     yield _markdown([["Campaign periods", "Training", "Validation", "Test"], *counts])
@@ -45,6 +47,10 @@ def _sections(results: Results, markets: dict[str, Market], sizes: Sizes) -> Ite
     yield "### Gain over the plain DT"
     yield _markdown(tables.gains_over_dt(results))
     yield "### Cost, on the given market"
+    yield (
+        "Training includes validation, and not tuning. Latency is that of one decision in PyTorch, on one "
+        "thread, for every policy alike. The service runs ONNX graphs, which are faster."
+    )
     yield _markdown(tables.costs(results))
     yield "## Table 2: ablations, on the given market at 100%"
     yield _markdown(tables.variants(results, studies.TABLE_2))
@@ -58,6 +64,13 @@ def _sections(results: Results, markets: dict[str, Market], sizes: Sizes) -> Ite
     yield "## Live, with rivals that react"
     yield "In each of the 48 seats in turn. What was trained on the given market bids in the sparse auction."
     yield _markdown(tables.live(results))
+    yield "## Sizes"
+    yield (
+        f"Each baseline tried {sizes.candidates} candidate(s) on the validation days; tuning.csv has them. "
+        f"The live auction ran for {sizes.live_days} day(s). settings.json holds SEGB's settings."
+    )
+    updates = [[name, f"{sizes.updates(baseline.updates):,}"] for name, baseline in BASELINES.items()]
+    yield _markdown([["Baseline", "Updates in a fit"], *updates])
 
 
 def _markdown(table: tables.Table) -> str:

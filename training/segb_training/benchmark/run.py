@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from segb.errors import SegbError
 from segb.runtime.bundle import checksum
+from segb_training.benchmark.baselines.tuning import BASELINES
 from segb_training.benchmark.jobs import Job, plan_jobs
 from segb_training.benchmark.markets import Market, make_markets, open_given
 from segb_training.benchmark.report import write_report
@@ -28,7 +29,12 @@ _worker_markets: dict[str, Market] = {}  # a worker loads the days once, for all
 def run_benchmark(dataset: Path, test: Path, out: Path, sizes: Sizes, workers: int) -> None:
     given = open_given(dataset, test, sizes)
     # Work on other data, at other sizes or by another release is never taken up.
-    run = checksum(repr(([days.fingerprint() for days in given], sizes, version("segb"))).encode())[:16]
+    code = (
+        version("segb"),
+        version("d3rlpy"),
+        [(each.updates, each.candidates) for each in BASELINES.values()],
+    )
+    run = checksum(repr(([days.fingerprint() for days in given], sizes, code)).encode())[:16]
     try:
         store = Store(out).under("work").under(run)
     except OSError as error:

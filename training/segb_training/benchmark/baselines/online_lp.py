@@ -27,20 +27,25 @@ class OnlineLp:
         self._grid = np.linspace(targets.min() + GRID[0], targets.max() + GRID[-1], POINTS)
         campaigns = np.unique(np.concatenate([group.campaign_ids for group in past.groups]))
         self._rows = {campaign: row for row, campaign in enumerate(campaigns.tolist())}
-        # The mean cost and conversions up to each tick, for each campaign, and last for all of them.
-        self._curves = np.zeros((len(campaigns) + 1, TICKS + 1, POINTS, 2), np.float32)
-        counts = np.zeros(len(self._curves), np.float32)
+        # Cost and conversions in each tick, for each campaign; and how many logs reach that tick.
+        sums = np.zeros((len(campaigns), TICKS, POINTS, 2), np.float32)
+        counts = np.zeros((len(campaigns), TICKS, 1, 1), np.float32)
         for group in past.groups:
             rows = np.searchsorted(campaigns, group.campaign_ids)
             multipliers = np.broadcast_to(np.exp(self._grid), (len(group), POINTS))
             for step in range(group.steps):
-                elapsed = np.clip(np.arange(TICKS + 1) * group.steps / TICKS - step, 0, 1, dtype=np.float32)
-                sums = np.zeros((len(counts), POINTS, 2), np.float32)
-                np.add.at(sums, rows, group.market.at(step, multipliers)[..., 1:])
-                self._curves += elapsed[:, None, None] * sums[:, None]
-            np.add.at(counts, rows, 1)
-        self._curves[-1], counts[-1] = self._curves.sum(axis=0), counts.sum()
-        self._curves /= counts[:, None, None, None]
+                logged = step < group.logged_steps
+                outcomes = group.market.at(step, multipliers)[logged, :, 1:]
+                shares = np.diff(np.clip(np.arange(TICKS + 1) * group.steps / TICKS - step, 0, 1))
+                for tick in np.flatnonzero(shares):
+                    np.add.at(sums[:, tick], rows[logged], shares[tick] * outcomes)
+                    np.add.at(counts[:, tick], rows[logged], shares[tick] * TICKS / group.steps)
+        everyone = sums.sum(axis=0) / np.maximum(counts.sum(axis=0), 1e-9)
+        own = np.where(counts > 0, sums / np.maximum(counts, 1e-9), everyone)
+        # The means up to each tick. The last row is that of all campaigns.
+        self._curves = np.pad(np.concatenate([own, everyone[None]]), [(0, 0), (1, 0), (0, 0), (0, 0)]).cumsum(
+            axis=1
+        )
 
     def bidder(self, own_history: bool, feedback: float) -> Bidder:
         """The curves are scaled by today's outcomes over their forecast, to the power of `feedback`."""

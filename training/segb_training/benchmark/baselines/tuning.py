@@ -95,10 +95,8 @@ BASELINES = {
 
 
 def tune(name: str, market: Market, sizes: Sizes) -> Notes:
-    """The best candidate. Together they get the updates of one fit."""
-    baseline = BASELINES[name]
-    candidates = baseline.candidates[: sizes.candidates]
-    updates = sizes.updates(baseline.updates / len(candidates))
+    """The best candidate after a short run. Together they get the updates of one fit."""
+    candidates, updates = BASELINES[name].candidates[: sizes.candidates], _short(name, sizes)
 
     def attempt(options: Notes) -> Notes:
         learner = _studied(name, options, updates, market, sizes, TUNING_SEED)
@@ -108,17 +106,28 @@ def tune(name: str, market: Market, sizes: Sizes) -> Notes:
 
 
 def fit_baseline(name: str, market: Market, sizes: Sizes, seed: int) -> tuple[Bidder, float]:
-    """With the best candidate's options; and the seconds that it took."""
-    baseline, options = BASELINES[name], tune(name, market, sizes)
-    updates = sizes.updates(baseline.updates)
+    """With the best candidate's options; and the seconds that it took. Some overfit in a whole fit, so a
+    short run competes with it."""
+    options = tune(name, market, sizes)
 
-    def train() -> tuple[nn.Module, Notes]:
-        fresh = _studied(name, options, updates, market, sizes, seed)
-        return fresh, _train(fresh, updates, sizes.checkpoints, market)
+    def run(piece: str, updates: int, checkpoints: int) -> Notes:
+        def train() -> tuple[nn.Module, Notes]:
+            fresh = _studied(name, options, updates, market, sizes, seed)
+            return fresh, _train(fresh, updates, checkpoints, market)
 
-    learner = build(name, options, updates)
-    notes = market.store.fit(f"{name}-{seed}", learner, train)
-    return learner.bidder(notes["return_factor"]), notes["seconds"]
+        learner = build(name, options, updates)
+        notes = market.store.fit(piece, learner, train)
+        return notes | {"bidder": learner.bidder(notes["return_factor"])}
+
+    runs = [
+        run(f"{name}-{seed}", sizes.updates(BASELINES[name].updates), sizes.checkpoints),
+        run(f"{name}-short-{seed}", _short(name, sizes), 1),
+    ]
+    return best(runs)["bidder"], sum(each["seconds"] for each in runs)
+
+
+def _short(name: str, sizes: Sizes) -> int:
+    return sizes.updates(BASELINES[name].updates / len(BASELINES[name].candidates))
 
 
 def build(name: str, options: Notes, updates: int) -> Learner:
