@@ -28,8 +28,8 @@ class DiffBid(Learner):
         self.optimiser = torch.optim.AdamW(self.parameters(), learning_rate, fused=True)
         self.schedule = torch.optim.lr_scheduler.CosineAnnealingLR(self.optimiser, updates)
 
-    def study(self, episodes: Episodes) -> None:
-        super().study(episodes)
+    def study(self, episodes: Episodes, best_share: float = 1.0) -> None:
+        super().study(episodes, best_share)
         self.futures = futures(self.episodes.states[..., GENERATED])
         self.trajectories.fit_scale(self.futures[episodes.acted])
 

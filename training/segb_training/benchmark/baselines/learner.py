@@ -17,7 +17,7 @@ from segb_training.stages.episodes import Episodes
 from segb_training.stages.imitation import choose_target_return
 
 RETURN_QUANTILE = 0.8
-RETURN_FACTORS = (0.7, 1.0, 1.25, 1.5)  # on that quantile of the logged returns, for tuning to choose from
+RETURN_FACTORS = (0.5, 0.75, 1.0, 1.25)  # on that quantile of the logged returns, for tuning to choose from
 ACTION_QUANTILES = (0.01, 0.995)  # the logged actions that span -1 to 1
 
 
@@ -43,8 +43,8 @@ class Learner(nn.Module, ABC):
             self.register_buffer(name, torch.zeros(size))
         self.register_buffer("good_return", torch.zeros(()))
 
-    def study(self, episodes: Episodes) -> None:
-        """Fit the scaling to the view's episodes, and keep them for `update`."""
+    def study(self, episodes: Episodes, best_share: float = 1.0) -> None:
+        """Fit the scaling to the view's episodes. `update` then draws from the `best_share` of them."""
         states, actions = episodes.states[episodes.acted], episodes.actions[episodes.acted].numpy()
         self.mean.copy_(states.mean(dim=0))
         self.deviation.copy_(states.std(dim=0, correction=0) + 1e-3 * self.mean.abs() + 1e-9)
@@ -55,7 +55,8 @@ class Learner(nn.Module, ABC):
         self.episodes = replace(
             episodes, states=self._standard(episodes.states), actions=self._unit(episodes.actions)
         )
-        self._decisions = episodes.acted.nonzero()
+        returns = episodes.returns[:, :1]
+        self._decisions = (episodes.acted & (returns >= returns.quantile(1 - best_share))).nonzero()
 
     def decisions(self, count: int) -> tuple[Tensor, ...]:
         """The rows and ticks of random logged decisions."""

@@ -31,17 +31,17 @@ class Baseline:
 BASELINES = {
     "bc": Baseline(
         partial(TransitionLearner, "bc"),
-        45_000,
+        32_000,
         (
             {"view": "segb"},
             {"view": "auctionnet"},
-            {"view": "segb", "learning_rate": 1e-4},
-            {"view": "segb-varied"},
+            {"view": "segb", "best_share": 0.5},
+            {"view": "auctionnet", "best_share": 0.5},
         ),
     ),
     "bcq": Baseline(
         partial(TransitionLearner, "bcq", n_action_samples=6),
-        5400,
+        4200,
         (
             {"view": "critic", "action_flexibility": 0.02, "beta": 0.02},
             {"view": "critic", "action_flexibility": 0.1, "beta": 0.01},
@@ -73,21 +73,21 @@ BASELINES = {
     ),
     "dt": Baseline(
         DecisionTransformer,
-        4200,
+        3600,
         (
-            {"view": "auctionnet", "context": 8},
+            {"view": "auctionnet", "context": 8, "best_share": 0.5},
+            {"view": "auctionnet", "context": 20, "learning_rate": 3e-4, "dropout": 0.1},
             {"view": "segb", "context": 2},
-            {"view": "segb", "context": 4, "learning_rate": 3e-3, "dropout": 0.1},
             {"view": "critic", "context": 4},
         ),
     ),
     "diffbid": Baseline(
         DiffBid,
-        12_000,
+        9600,
         (
             {"view": "segb"},
             {"view": "segb", "guidance": 2.0},
-            {"view": "segb", "learning_rate": 5e-4},
+            {"view": "segb", "best_share": 0.5},
             {"view": "segb-varied"},
         ),
     ),
@@ -131,13 +131,16 @@ def _short(name: str, sizes: Sizes) -> int:
 
 
 def build(name: str, options: Notes, updates: int) -> Learner:
-    return BASELINES[name].build(**options | {"view": VIEWS[options["view"]], "updates": updates})
+    own = {option: value for option, value in options.items() if option not in ("view", "best_share")}
+    return BASELINES[name].build(view=VIEWS[options["view"]], updates=updates, **own)
 
 
 def _studied(name: str, options: Notes, updates: int, market: Market, sizes: Sizes, seed: int) -> Learner:
     d3rlpy.seed(seed)
     learner = build(name, options, updates)
-    learner.study(learner.view.episodes(market.training, sizes.segb.episodes, seed))
+    learner.study(
+        learner.view.episodes(market.training, sizes.segb.episodes, seed), options.get("best_share", 1.0)
+    )
     return learner
 
 
