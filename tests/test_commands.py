@@ -21,7 +21,7 @@ from segb_training.market.simulate import simulate
 from segb_training.models.planner import Planner
 from segb_training.models.policy import Policy
 from segb_training.models.torch_model import TorchModel
-from segb_training.settings import Settings
+from segb_training.settings import Settings, fine_tuning
 from tests.commands import TINY, segb
 from tests.servers import redis_server, segb_server, wait_until
 
@@ -100,6 +100,12 @@ def test_fine_tuning_that_does_harm_gives_back_the_model_it_began_with(dataset, 
     tuned, starter = read_bundle(tmp_path), read_bundle(STARTER)
     assert tuned.manifest.validation["stage"] == "init"
     assert tuned.files["weights.safetensors"] == starter.files["weights.safetensors"]
+
+
+def test_fine_tuning_gives_a_bundle_of_a_longer_context_its_own_schedule():
+    starter, small = fine_tuning(read_bundle(STARTER).manifest.settings), fine_tuning(Settings().model_dump())
+    assert (starter.policy.context, starter.hindsight.policy.batch, starter.hindsight.rounds) == (8, 64, 4)
+    assert (small.policy.context, small.hindsight.policy.batch, small.hindsight.rounds) == (2, 256, 3)
 
 
 def test_the_report_is_one_page_and_keeps_ids_as_text(tmp_path):

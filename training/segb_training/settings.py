@@ -153,6 +153,7 @@ PRESETS = {
         }
     ),
 }
+# A longer window costs more, so such a network takes more updates of fewer windows.
 _FOR_LONG_WINDOWS = [
     *(f"{stage}.batch=64" for stage in ("grpo", "hindsight.planner", "hindsight.policy")),
     *("hindsight.rounds=4", "hindsight.planner.updates=1000", "hindsight.policy.updates=2000"),

@@ -1,6 +1,7 @@
 """How large the benchmark is."""
 
 from dataclasses import dataclass
+from itertools import product
 
 from segb_training.settings import Settings
 
@@ -27,17 +28,12 @@ class Sizes:
 
 
 _TWO_MINUTES = [
-    *(
-        "episodes=6000",
-        "planner.updates=1000",
-        "policy.updates=1000",
-        "critic.updates=1200",
-        "grpo.updates=600",
-    ),
+    *("episodes=6000", "planner.updates=1000", "policy.updates=1000"),
+    *("critic.updates=1200", "grpo.updates=600"),
     *("hindsight.rounds=2", "hindsight.episodes=2048", "hindsight.planner.updates=300"),
     *("hindsight.policy.updates=1200", "hindsight.grpo.updates=240"),
 ]
-# A fit takes up to about two minutes of one core. SEGB keeps its default networks, on shorter schedules.
+# A fit takes about two minutes of one core. SEGB keeps its default networks, on shorter schedules.
 FULL = Sizes(
     seeds=3,
     segb=Settings().changed(_TWO_MINUTES),
@@ -52,15 +48,8 @@ FULL = Sizes(
 )
 _SMALLEST = [
     *("episodes=96", "planner.diffusion_steps=3", "critic.ensemble=2"),
-    *(
-        f"{network}.{size}"
-        for network in ("planner", "policy", "critic")
-        for size in ("width=16", "layers=1")
-    ),
-    *(
-        f"{stage}.updates=20"
-        for stage in ("planner", "policy", "critic", "hindsight.planner", "hindsight.policy")
-    ),
+    *map(".".join, product(("planner", "policy", "critic"), ("width=16", "layers=1", "updates=20"))),
+    *("hindsight.planner.updates=20", "hindsight.policy.updates=20"),
     *("grpo.updates=8", "hindsight.rounds=1", "hindsight.episodes=48"),
     *("hindsight.grpo.updates=2", "hindsight.grpo.periods=8"),
 ]
