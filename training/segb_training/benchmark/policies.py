@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from segb_training.benchmark.baselines.learner import RETURN_FACTORS
 from segb_training.benchmark.baselines.online_lp import OnlineLp
 from segb_training.benchmark.baselines.tuning import BASELINES, fit_baseline
 from segb_training.benchmark.baselines.voting import RADIUS, with_voting
@@ -16,8 +15,10 @@ from segb_training.market.replay import Bidder
 from segb_training.models.torch_model import TorchModel
 
 Fitted = tuple[Bidder, float]  # and the CPU seconds of all the training behind it
-GAS_RADII = (0.05, 0.1, 0.2, 0.4)
 GAS_CANDIDATES = 16
+# On AuctionNet, validation levels off or falls at the ends of these ranges.
+GAS_RADII = (0.2, 0.4, 0.6, 0.8)
+NO_GRPO_RETURN_FACTORS = (1.0, 1.5, 2.0, 3.0)
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Policies:
         def bidder(return_factor: float) -> Bidder:
             return model_bidder(replace(model, target_return=return_factor * model.target_return))
 
-        factors = [{"return_factor": factor} for factor in RETURN_FACTORS[: self.sizes.candidates]]
+        factors = [{"return_factor": factor} for factor in NO_GRPO_RETURN_FACTORS[: self.sizes.candidates]]
         return bidder(**self.market.choose(f"no-grpo-seed-{self.seed}", factors, bidder)), seconds
 
     def _voting(self, segb: Variants, critics_seed: int, candidates: int) -> Fitted:
