@@ -57,6 +57,7 @@ def _work(jobs: Sequence[Job], markets: dict[str, Market], sizes: Sizes, workers
             as_completed(futures), "jobs", len(jobs), mininterval=2, smoothing=0, disable=not jobs
         ):
             future.result()
+        pool.shutdown()
     except BrokenProcessPool as error:
         raise SegbError("A worker was killed, perhaps for memory. Run again with fewer --workers.") from error
     finally:
