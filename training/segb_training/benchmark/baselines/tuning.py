@@ -34,7 +34,7 @@ BASELINES = {
         32_000,
         (
             {"view": "segb"},
-            {"view": "auctionnet"},
+            {"view": "critic-as-logged", "best_share": 0.3},
             {"view": "segb", "best_share": 0.5},
             {"view": "auctionnet", "best_share": 0.5},
         ),
@@ -78,7 +78,7 @@ BASELINES = {
             {"view": "auctionnet", "context": 8, "best_share": 0.5},
             {"view": "auctionnet", "context": 20, "learning_rate": 3e-4, "dropout": 0.1},
             {"view": "segb", "context": 2},
-            {"view": "critic", "context": 4},
+            {"view": "critic-as-logged", "context": 4, "best_share": 0.3},
         ),
     ),
     "diffbid": Baseline(

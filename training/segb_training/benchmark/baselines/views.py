@@ -46,7 +46,9 @@ VIEWS = {
     "auctionnet": View(None),
     "segb": View(tuple(range(len(FEATURES)))),
     "segb-varied": View(tuple(range(len(FEATURES))), varied=True),
+    # The critic's state lacks the campaign's own bids, which an imitator would otherwise learn to repeat.
     "critic": View(tuple(SEEN), varied=True),
+    "critic-as-logged": View(tuple(SEEN)),
 }
 
 
