@@ -33,7 +33,7 @@ _TWO_MINUTES = [
     *("hindsight.rounds=2", "hindsight.episodes=2048", "hindsight.planner.updates=300"),
     *("hindsight.policy.updates=1200", "hindsight.grpo.updates=240"),
 ]
-# A fit takes about two minutes of one core. SEGB keeps its default networks, on shorter schedules.
+# A fit takes one to two minutes of one core. SEGB keeps its default networks, on shorter schedules.
 FULL = Sizes(
     seeds=3,
     segb=Settings().changed(_TWO_MINUTES),
