@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from segb.runtime.device import missing_gpu
 from tests.servers import redis_server
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny networks gain nothing from more, and tests share the cores
@@ -28,7 +29,13 @@ def store(request, tmp_path_factory):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not os.environ.get("SEGB_DATA"):
-        needing = [item for item in items if "shared_data" in getattr(item, "fixturenames", ())]
-        config.hook.pytest_deselected(items=needing)
-        items[:] = [item for item in items if item not in needing]
+    """Tests are left out where this machine lacks what they need."""
+    no_data, no_gpu = not os.environ.get("SEGB_DATA"), missing_gpu()
+    lacking = [
+        item
+        for item in items
+        if (no_data and "shared_data" in getattr(item, "fixturenames", ()))
+        or (no_gpu and item.get_closest_marker("gpu"))
+    ]
+    config.hook.pytest_deselected(items=lacking)
+    items[:] = [item for item in items if item not in lacking]

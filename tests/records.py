@@ -57,10 +57,7 @@ class FixedModel:
     def __init__(self, action, planned_share=0.01):
         self.action, self.planned_share = action, planned_share
 
-    def plan(self, states, seeds):
+    def infer(self, states, returns, seeds):
         plan = np.zeros((len(states), 5), dtype=np.float32)
         plan[:, 0] = states[:, -1, 1] - self.planned_share
-        return plan
-
-    def act(self, states, returns, plan):
-        return np.full(len(states), self.action, dtype=np.float32)
+        return plan, np.full(len(states), self.action, dtype=np.float32)

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 import torch
 
-from segb.bidding.features import FEATURES
 from segb.errors import SegbError
 from segb.runtime.bundle import STARTER, read_bundle
-from segb.runtime.onnx_model import OnnxModel
+from segb.runtime.onnx_backend import onnx_model
+from segb.runtime.parity import sample_inputs
 from segb_training.data.load import save_dataset
 from segb_training.export import check_parity
 from segb_training.market.simulate import simulate
@@ -134,7 +134,7 @@ def test_export_refuses_graphs_that_disagree_with_pytorch(bundle):
     torch.manual_seed(0)
     other = TorchModel(Planner(settings.planner), Policy(settings.policy), 1.0)
     with pytest.raises(SegbError, match="between ONNX and PyTorch"):
-        check_parity(other, OnnxModel(exported), np.full((2, other.context, len(FEATURES)), 0.5, np.float32))
+        check_parity(other, onnx_model(exported), sample_inputs(exported.manifest, 2))
 
 
 def test_mistakes_get_a_message_and_no_traceback(dataset, logs_only, tmp_path):

@@ -53,9 +53,9 @@ def test_the_wheel_holds_a_small_starter_and_bids_without_torch(tmp_path):
     script = """
 import sys, segb.cli, segb.server
 from segb.runtime.bundle import STARTER, read_bundle
-from segb.runtime.warm_up import warm_model
-warm_model(read_bundle(STARTER), "cpu", 1)
-print(STARTER, {"torch", "duckdb", "d3rlpy"} & set(sys.modules))
+from segb.runtime.loading import load_model
+load_model(read_bundle(STARTER))
+print(STARTER, {"torch", "duckdb", "d3rlpy", "onnx"} & set(sys.modules))
 """
     printed = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path / "site", capture_output=True, text=True

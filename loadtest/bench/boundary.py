@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from loadtest.bench.generator import drive
 from loadtest.bench.replies import ANSWER_LIMIT_MS
 from loadtest.bench.service import add_serve_options, warm_service
-from loadtest.bench.traffic import MIDDAY, body, fill, one_each
+from loadtest.bench.traffic import MIDDAY, batch_body, fill, one_each
 
 LIMIT_SECONDS = 8.0
 PATIENCE_SECONDS = 60
@@ -31,12 +31,12 @@ def add_options(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> list[str]:
     campaigns = range(options.campaigns + round(options.rate * LIMIT_SECONDS))
-    batch = b'{"requests":[%b]}' % b",".join(body(name, MIDDAY) for name in campaigns[: options.campaigns])
+    batch = batch_body(campaigns[: options.campaigns], MIDDAY)
     sends = one_each(campaigns[options.campaigns :], MIDDAY, options.rate)
     with warm_service(options) as (service, redis), ThreadPoolExecutor(1) as thread:
         fill(redis.url, campaigns, MIDDAY)
         started = Event()
-        posting = thread.submit(_post_batch, service.url, batch, started)
+        posting = thread.submit(_post_once_started, service.url, batch, started)
         replies = drive(service.url, sends, SINGLE_CONNECTIONS, started.set)
         seconds, answer = posting.result()
 
@@ -55,8 +55,13 @@ def run(options: Namespace) -> list[str]:
     return faults
 
 
-def _post_batch(url: str, batch: bytes, started: Event) -> tuple[float, bytes]:
+def _post_once_started(url: str, batch: bytes, started: Event) -> tuple[float, bytes]:
     started.wait(PATIENCE_SECONDS)
+    return post_batch(url, batch)
+
+
+def post_batch(url: str, batch: bytes) -> tuple[float, bytes]:
+    """The seconds that it took, and the answer."""
     began = time.perf_counter()
     with closing(HTTPConnection(urlsplit(url).netloc, timeout=PATIENCE_SECONDS)) as connection:
         connection.request("POST", "/bid/batch", batch, {"Content-Type": "application/json"})

@@ -11,7 +11,7 @@ from loadtest.bench.traffic import warm_up
 from loadtest.processes import Server, redis_process, segb_process
 from segb.runtime.bundle import STARTER
 
-SERVE_OPTIONS = ("workers", "threads", "device", "deadline_ms", "max_pending")
+SERVE_OPTIONS = ("workers", "threads", "runtime", "device", "deadline_ms", "max_pending")
 
 
 def add_model_option(parser: ArgumentParser) -> None:

@@ -16,8 +16,8 @@ from segb.bidding.features import observe, returns_to_go
 from segb.bidding.records import stack
 from segb.history.codec import decode, encode
 from segb.runtime.bundle import read_bundle
-from segb.runtime.device import Device
-from segb.runtime.onnx_model import OnnxModel
+from segb.runtime.model import BundleModel
+from segb.runtime.onnx_backend import onnx_model
 
 BATCH_SIZES = (1, 32)
 LEAST_REPEATS = 3
@@ -30,7 +30,7 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    model = OnnxModel(read_bundle(options.model), Device.CPU, options.threads)
+    model = onnx_model(read_bundle(options.model), options.threads)
     columns = [
         {name: _median_seconds(stage, options.seconds) / size for name, stage in _stages(model, size).items()}
         for size in BATCH_SIZES
@@ -42,7 +42,7 @@ def run(options: Namespace) -> None:
     print(f"{'sum':16}" + "".join(f"{sum(column.values()) * 1e6:9.0f}" for column in columns))
 
 
-def _stages(model: OnnxModel, size: int) -> dict[str, Callable[[], object]]:
+def _stages(model: BundleModel, size: int) -> dict[str, Callable[[], object]]:
     seeds = range(size)
     bodies = [body(campaign, LAST_STEP) for campaign in seeds]
     stored = [stored_before(campaign, LAST_STEP) for campaign in seeds]
@@ -51,15 +51,13 @@ def _stages(model: OnnxModel, size: int) -> dict[str, Callable[[], object]]:
     records = stack([histories[row].records_for(questions[row]) for row in seeds])
     observation = observe(records, model.context)
     states, scores = observation.states, observation.scores
-    plan = model.plan(states, seeds)
     decisions = decide(records, model, seeds)
     answers = split(decisions, model.version)
     return {
         "parse": lambda: [BidRequest.model_validate_json(each).question() for each in bodies],
         "history decode": lambda: stack([decode(stored[row]).records_for(questions[row]) for row in seeds]),
         "features": lambda: observe(records, model.context),
-        "planner": lambda: model.plan(states, seeds),
-        "policy": lambda: model.act(states, returns_to_go(scores, model.target_return), plan),
+        "model": lambda: model.infer(states, returns_to_go(scores, model.target_return), seeds),
         "guardrails": lambda: (
             [question.must_stop for question in questions],
             guardrails.limit(decisions.multiplier, records),

@@ -28,6 +28,10 @@ def body(campaign: int, step: int, period: str = PERIOD) -> bytes:
     return _day(campaign % DAYS)[step][0] % (campaign, period.encode())
 
 
+def batch_body(campaigns: Iterable[int], step: int) -> bytes:
+    return b'{"requests":[%b]}' % b",".join(body(campaign, step) for campaign in campaigns)
+
+
 def key(campaign: int) -> str:
     return history_key(f"campaign-{campaign}", PERIOD)
 

@@ -8,7 +8,7 @@ import numpy as np
 from segb.bidding.decide import decide, noise_seed
 from segb.bidding.records import FORECAST, Field, Floats
 from segb.runtime.bundle import STARTER, read_bundle
-from segb.runtime.onnx_model import OnnxModel
+from segb.runtime.onnx_backend import onnx_model
 
 STEPS = 48
 TOTALS = [Field.OPPORTUNITIES, Field.WINS, Field.COST, Field.EXPECTED_CONVERSIONS]
@@ -29,7 +29,7 @@ class SegbStrategy:
     ) -> None:
         self.budget, self.remaining_budget = budget, budget
         self.name, self.cpa, self.category = name, cpa, category
-        self._model = OnnxModel(read_bundle(Path(model)))
+        self._model = onnx_model(read_bundle(Path(model)))
 
     def reset(self) -> None:
         self.remaining_budget = self.budget

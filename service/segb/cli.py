@@ -9,7 +9,8 @@ import typer
 from segb.errors import SegbError
 from segb.rollout.cli import app as rollout_commands
 from segb.runtime.bundle import read_bundle
-from segb.runtime.device import Device
+from segb.runtime.device import Device, Runtime
+from segb.runtime.loading import load_model
 from segb.runtime.threads import default_threads
 from segb.secrets import read_secret
 from segb.settings import Settings
@@ -19,7 +20,6 @@ TRAIN_EXTRA = {
     "duckdb",
     "jinja2",
     "matplotlib",
-    "onnx",
     "onnxscript",
     "safetensors",
     "tensorboard",
@@ -32,6 +32,9 @@ DEFAULTS = Settings()
 
 ModelFolder = Annotated[
     Path, typer.Option(envvar="SEGB_MODEL", show_default="the starter model", help="A bundle's folder.")
+]
+RuntimeOption = Annotated[
+    Runtime, typer.Option(envvar="SEGB_RUNTIME", help="What runs the model. torch needs the `train` extra.")
 ]
 Threads = Annotated[
     int | None,
@@ -90,6 +93,7 @@ def serve(
     record_megabytes: Annotated[
         int, typer.Option(envvar="SEGB_RECORD_MEGABYTES", min=0, help="The record's limit. 0 keeps none.")
     ] = DEFAULTS.record_megabytes,
+    runtime: RuntimeOption = DEFAULTS.runtime,
     device: Annotated[
         Device, typer.Option(envvar="SEGB_DEVICE", help="Where the model runs.")
     ] = DEFAULTS.device,
@@ -123,6 +127,7 @@ def serve(
             models_dir=models_dir,
             record_dir=record_dir,
             record_megabytes=record_megabytes,
+            runtime=runtime,
             device=device,
             threads=threads,
             deadline_ms=deadline_ms,
@@ -137,7 +142,10 @@ def serve(
 @app.command()
 def check_device(
     model: ModelFolder = DEFAULTS.model,
-    device: Annotated[Device, typer.Option(help="The device to check.")] = Device.AUTO,
+    runtime: RuntimeOption = DEFAULTS.runtime,
+    device: Annotated[
+        Device, typer.Option(envvar="SEGB_DEVICE", help="The device to check.")
+    ] = DEFAULTS.device,
     threads: Threads = None,
     histories: Annotated[int, typer.Option(min=1, max=100_000, help="How many to compare on.")] = 256,
 ) -> None:
@@ -145,7 +153,8 @@ def check_device(
     from segb.runtime.device_check import check_device
 
     bundle = read_bundle(model)
-    check_device(bundle, device, threads or default_threads(bundle, 1), histories)
+    threads = threads or default_threads(bundle, 1)
+    check_device(bundle, load_model(bundle, runtime, device, threads), threads, histories)
 
 
 def main() -> None:

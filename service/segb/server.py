@@ -1,18 +1,20 @@
-"""Starts the service: checks first, then one worker or several."""
+"""Starts the service: one worker, or several under a parent that loads no model and touches no GPU."""
 
-import asyncio
 import gc
 import logging.config
 import multiprocessing
 import os
 import signal
+import sys
 from ipaddress import ip_address
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
 
 import uvicorn
 from fastapi import FastAPI
 from pydantic import TypeAdapter
+from uvicorn.config import STARTUP_FAILURE
 
 from segb.api.app import create_app
 from segb.errors import SegbError
@@ -21,12 +23,15 @@ from segb.history.sqlite_store import SqliteStore
 from segb.history.store import Store
 from segb.logs import log_config
 from segb.runtime.bundle import read_bundle
+from segb.runtime.model import BundleModel
 from segb.serving.metrics import SHARED_FOLDER_VARIABLE
 from segb.settings import Settings
 
 WORKER_SETTINGS_VARIABLE = "SEGB_WORKER_SETTINGS"
+FAILURE = "failure"  # the file in which a worker tells its parent why it cannot start
 KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep theirs, so that they are the ones to close
 YOUNG_OBJECTS = 20_000  # between collections. At Python's 700, requests under way are scanned again and again
+LOADING_SECONDS = 60  # loading CUDA or a large model can keep a worker from answering its parent
 SHUTDOWN_SECONDS = 25  # for requests in flight; longer than a batch's default deadline
 
 logger = logging.getLogger(__name__)
@@ -37,20 +42,24 @@ def run(settings: Settings) -> None:
         raise SegbError(f"Listening on {settings.host!r} would let others set bids. Set SEGB_API_KEY first.")
     logging.config.dictConfig(log_config())
     if settings.workers == 1:
-        _listen(_build(settings), settings)
+        listen(build(settings, settings.load(read_bundle(settings.model))), settings)
         return
-    # What would stop each worker stops the start here, with one message.
-    settings.warm(read_bundle(settings.model))
-    asyncio.run(open_store(settings).close())
     with TemporaryDirectory(prefix="segb-metrics-") as folder:
         os.environ[SHARED_FOLDER_VARIABLE] = folder
         os.environ[WORKER_SETTINGS_VARIABLE] = TypeAdapter(Settings).dump_json(settings).decode()
-        _listen(f"{__name__}:{worker_app.__name__}", settings)
+        listen(f"{__name__}:{worker_app.__name__}", settings)
+        if (failure := Path(folder, FAILURE)).exists():
+            raise SegbError(failure.read_text("utf-8"))
 
 
 def worker_app() -> FastAPI:
     Thread(target=_stop_with_the_parent, daemon=True).start()
-    return _build(TypeAdapter(Settings).validate_json(os.environ[WORKER_SETTINGS_VARIABLE]))
+    settings = TypeAdapter(Settings).validate_json(os.environ[WORKER_SETTINGS_VARIABLE])
+    try:
+        return build(settings, settings.load(read_bundle(settings.model)))
+    except SegbError as error:
+        Path(os.environ[SHARED_FOLDER_VARIABLE], FAILURE).write_text(str(error), "utf-8")
+        sys.exit(STARTUP_FAILURE)  # which stops the server, where any other status would start another
 
 
 def open_store(settings: Settings) -> Store:
@@ -61,17 +70,22 @@ def open_store(settings: Settings) -> Store:
     return SqliteStore(settings.state_dir, settings.history_ttl_seconds, deadline_seconds / 2)
 
 
-def _build(settings: Settings) -> FastAPI:
-    model = settings.warm(read_bundle(settings.model))
+def build(settings: Settings, model: BundleModel) -> FastAPI:
     store = open_store(settings)
     app = create_app(settings, model, store)
-    logger.info("Starting from %s on %s, history in %s", model.version, model.provider, store.name)
+    logger.info(
+        "Starting from %s on %s in %s, history in %s",
+        model.version,
+        model.provider,
+        model.precision,
+        store.name,
+    )
     gc.freeze()  # a full collection then skips the libraries' objects, and pauses no request for long
     gc.set_threshold(YOUNG_OBJECTS)
     return app
 
 
-def _listen(app: FastAPI | str, settings: Settings) -> None:
+def listen(app: FastAPI | str, settings: Settings) -> None:
     uvicorn.run(
         app,
         factory=isinstance(app, str),
@@ -83,6 +97,7 @@ def _listen(app: FastAPI | str, settings: Settings) -> None:
         server_header=False,
         log_config=log_config(),
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_worker_healthcheck=LOADING_SECONDS,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
 

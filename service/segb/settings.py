@@ -6,10 +6,10 @@ from pathlib import Path
 from platformdirs import user_state_path
 
 from segb.runtime.bundle import STARTER, Bundle
-from segb.runtime.device import Device
-from segb.runtime.onnx_model import OnnxModel
+from segb.runtime.device import Device, Runtime
+from segb.runtime.loading import load_model
+from segb.runtime.model import BundleModel
 from segb.runtime.threads import default_threads
-from segb.runtime.warm_up import warm_model
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Settings:
     models_dir: Path | None = None
     record_dir: Path | None = None
     record_megabytes: int = 2000
+    runtime: Runtime = Runtime.ONNX
     device: Device = Device.AUTO
     threads: int | None = None
     deadline_ms: int = 80
@@ -40,5 +41,6 @@ class Settings:
     def record_folder(self) -> Path:
         return self.record_dir or self.state_dir / "decisions"
 
-    def warm(self, bundle: Bundle) -> OnnxModel:
-        return warm_model(bundle, self.device, self.threads or default_threads(bundle, self.workers))
+    def load(self, bundle: Bundle) -> BundleModel:
+        threads = self.threads or default_threads(bundle, self.workers)
+        return load_model(bundle, self.runtime, self.device, threads)

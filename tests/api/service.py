@@ -19,7 +19,7 @@ from segb.settings import Settings
 class ToyModel:
     """It bids exp(`eagerness`) x target, and more when it is behind its pace."""
 
-    context, target_return, provider = 4, 1.0, "numpy"
+    context, target_return, provider, failed = 4, 1.0, "numpy", False
 
     def __init__(self, eagerness=0.0, version="toy-1"):
         self.eagerness, self.version = eagerness, version
@@ -27,13 +27,11 @@ class ToyModel:
         self.entered, self.running = threading.Event(), threading.Event()
         self.running.set()
 
-    def plan(self, states, seeds):
+    def infer(self, states, returns, seeds):
         self.entered.set()
         self.running.wait(60)
-        return states[:, -1, [INDEX[name] for name in PLANNED]] - np.float32(0.02)
-
-    def act(self, states, returns, plan):
-        return self.eagerness + 0.5 * states[:, -1, INDEX["pace"]]
+        plan = states[:, -1, [INDEX[name] for name in PLANNED]] - np.float32(0.02)
+        return plan, self.eagerness + 0.5 * states[:, -1, INDEX["pace"]]
 
     @contextmanager
     def stalled(self):

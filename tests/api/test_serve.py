@@ -11,7 +11,7 @@ import pytest
 
 from loadtest.market import REQUESTS_A_DAY, CampaignDay
 from loadtest.processes import segb_process
-from segb.runtime.bundle import POLICY
+from segb.runtime.bundle import GRAPH
 from tests.api.service import Campaign, metric, verdict
 from tests.runtime.bundles import write_bundle
 from tests.servers import GENEROUS, connect, redis_server, segb_server, wait_until
@@ -19,7 +19,7 @@ from tests.servers import GENEROUS, connect, redis_server, segb_server, wait_unt
 # A None in sys.modules makes an import fail just as it does where the package is not installed.
 WITHOUT_TRAIN_EXTRA = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "duckdb", "onnx", "onnxscript", "safetensors", "tqdm"]))
+sys.modules.update(dict.fromkeys(["torch", "duckdb", "onnxscript", "safetensors", "tqdm"]))
 from segb.cli import main
 main()
 """
@@ -108,11 +108,21 @@ def test_an_empty_key_file_is_not_taken_for_no_key(tmp_path):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_damaged_bundle_stops_the_start(tmp_path, workers):
-    (write_bundle(tmp_path) / POLICY).write_bytes(b"damaged")
+    (write_bundle(tmp_path) / GRAPH).write_bytes(b"damaged")
     message = refusal(
         "serve", "--model", tmp_path, "--workers", workers, "--port", 0, "--state-dir", tmp_path
     )
-    assert message.count(f"is damaged: {POLICY}") == 1
+    assert message.count(f"is damaged: {GRAPH}") == 1
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_gpu_that_is_asked_for_and_missing_stops_the_start(tmp_path, workers):
+    flags = ["--device=cuda", "--workers", workers, "--port", 0, "--state-dir", tmp_path]
+    assert refusal("serve", *flags, CUDA_VISIBLE_DEVICES="-1").count("Cannot use --device cuda") == 1
+
+
+def test_the_torch_runtime_names_the_extra_that_it_needs(tmp_path):
+    assert "`train` extra" in refusal("serve", "--runtime=torch", "--port", 0, "--state-dir", tmp_path)
 
 
 def test_listening_beyond_loopback_needs_a_key(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from segb.bidding.records import Field
 from segb.runtime.bundle import STARTER, read_bundle
-from segb.runtime.onnx_model import OnnxModel
+from segb.runtime.onnx_backend import onnx_model
 from segb_training.data.dataset import Dataset
 from segb_training.evaluation.bidders import controller_bidder, model_bidder
 from segb_training.evaluation.evaluate import run_trials, summarise
@@ -19,7 +19,7 @@ from segb_training.market.simulate import simulate
 
 @pytest.fixture(scope="module")
 def starter():
-    return model_bidder(OnnxModel(read_bundle(STARTER)))
+    return model_bidder(onnx_model(read_bundle(STARTER)))
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ import pytest
 
 from loadtest.market import CampaignDay
 from loadtest.processes import HOST, responds, segb_process
-from segb.runtime.bundle import POLICY
+from segb.runtime.bundle import GRAPH
 from tests.api.service import Campaign, metric
 from tests.commands import segb
 from tests.production.days import Days, one_by_one
@@ -107,7 +107,7 @@ def test_requests_in_flight_finish_after_sigterm(shared_redis, workers):
 
 def test_an_operator_changes_models_under_load_and_no_request_fails(tmp_path):
     good, damaged = write_bundle(tmp_path / "good"), write_bundle(tmp_path / "damaged")
-    (damaged / POLICY).write_bytes(b"damaged")
+    (damaged / GRAPH).write_bytes(b"damaged")
     done, deciders = Event(), []
     with (
         redis_server() as redis_url,
@@ -135,7 +135,7 @@ def test_an_operator_changes_models_under_load_and_no_request_fails(tmp_path):
         loading = pool.submit(load)
         try:
             assert "Serving     tiny-1" in run("deploy", good, then={"tiny"})
-            assert f"damaged: {POLICY}" in run("deploy", damaged, then={"tiny"}, check=False)
+            assert f"damaged: {GRAPH}" in run("deploy", damaged, then={"tiny"}, check=False)
             run("rollback", then={"starter"})
             run("controller", "on", then={"controller_switch"})
             run("controller", "off", then={"starter"})

@@ -21,9 +21,9 @@ from tests.servers import wait_until
 
 
 class Witness(ToyModel):
-    def plan(self, states, seeds):
+    def infer(self, states, returns, seeds):
         self.states = states[0].copy()
-        return super().plan(states, seeds)
+        return super().infer(states, returns, seeds)
 
 
 def play(client, model, name, troubled):

@@ -17,8 +17,8 @@ class Fleet(ExitStack):
     def replica(self, model=None, **changes):
         return self.enter_context(service(self.folder, model, redis_url=self.redis_url, **changes))
 
-    def upload(self, client, version, policy_graph=None):
-        bundle = read_bundle(write_bundle(self.folder / "built" / version, policy_graph, version))
+    def upload(self, client, version, graph=None):
+        bundle = read_bundle(write_bundle(self.folder / "built" / version, graph, version))
         response = client.post("/models", content=pack(bundle))
         assert response.status_code == 200, response.text
         return response.json()

@@ -10,10 +10,10 @@ import redis
 
 from segb.history.codec import seal
 from segb.rollout import record, shelf
-from segb.runtime.bundle import POLICY, read_bundle
+from segb.runtime.bundle import GRAPH, read_bundle
 from tests.api.service import Campaign, ToyModel, metric
 from tests.rollout.fleet import Fleet, comes_to_serve, command, decider, serves
-from tests.runtime.bundles import graph, policy, write_bundle
+from tests.runtime.bundles import graph, write_bundle
 from tests.servers import redis_server, wait_until
 
 
@@ -60,7 +60,7 @@ def test_a_bad_model_is_refused_and_the_old_one_serves_on(fleet):
     client = fleet.replica()
     good = fleet.upload(client, "good")
     bad = {
-        "not finite": fleet.upload(client, "infinite", graph(policy("Div"))),
+        "not finite": fleet.upload(client, "infinite", graph("Div")),
         "cannot load": fleet.upload(client, "rubbish", b"rubbish"),
         "Cannot read": good | {"id": "0" * 64},
         "not the one named": good | {"version": "other"},
@@ -84,7 +84,7 @@ def test_a_bad_upload_leaves_nothing_behind(tmp_path, monkeypatch):
     uploads = {
         "not a readable zip": b"rubbish",
         "not a readable": zipped(files)[100:],
-        f"{POLICY} does not match": zipped(files | {POLICY: b"changed"}),
+        f"{GRAPH} does not match": zipped(files | {GRAPH: b"changed"}),
         "manifest.json": zipped({"../../escaped": b""}),
         "at most": zipped(files | {"padding": bytes(200_000)}),
     }

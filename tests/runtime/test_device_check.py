@@ -5,11 +5,7 @@ import numpy as np
 
 from segb.bidding.features import observe
 from segb.cli import TRAIN_EXTRA
-from segb.runtime.bundle import PLANNER, STARTER, read_bundle
-from segb.runtime.device import Device, open_sessions
-from segb.runtime.onnx_model import OnnxModel, planner_noise
 from segb.runtime.parity import multiplier_gap
-from segb.runtime.runners import run_bound
 from segb.runtime.sample_histories import sample_histories
 
 
@@ -32,14 +28,3 @@ def test_one_action_that_is_not_a_number_spoils_the_gap():
     actions = np.zeros(1000, np.float32)
     actions[0] = np.nan
     assert np.isnan(multiplier_gap(actions, np.zeros_like(actions)))
-
-
-def test_io_binding_gives_the_plain_runs_answer_at_any_batch_size():
-    bundle = read_bundle(STARTER)
-    model = OnnxModel(bundle)
-    (session,) = open_sessions([], [bundle.files[PLANNER]], Device.CPU, 1)
-    for count in (5, 1, 9):
-        states = observe(sample_histories(count), model.context).states[::-1]  # not contiguous
-        noise = planner_noise(range(count), bundle.manifest.diffusion_steps)
-        plan = run_bound(session, {"states": states, "noise": noise})
-        assert np.array_equal(plan, model.plan(states, range(count)))

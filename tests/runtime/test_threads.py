@@ -3,7 +3,7 @@ import os
 import pytest
 
 from segb.runtime import threads
-from segb.runtime.bundle import PLANNER, POLICY, STARTER, Bundle, read_bundle
+from segb.runtime.bundle import GRAPH, STARTER, Bundle, read_bundle
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,6 @@ def test_cores_are_limited_by_affinity_and_quota(tmp_path, monkeypatch, files, c
 def test_only_a_large_model_gets_its_workers_share_of_the_cores(monkeypatch):
     monkeypatch.setattr(threads, "usable_cores", lambda: 4)
     starter = read_bundle(STARTER)
-    large = Bundle(starter.manifest, dict.fromkeys((PLANNER, POLICY), bytes(90_000_000)))
+    large = Bundle(starter.manifest, {GRAPH: bytes(180_000_000)})
     assert [threads.default_threads(large, workers) for workers in (1, 2, 8)] == [4, 2, 1]
     assert threads.default_threads(starter, 1) == 1

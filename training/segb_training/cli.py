@@ -156,7 +156,7 @@ def evaluate(
 ) -> None:
     """Replay a dataset against a model, beside the controller, a constant multiplier and the oracle."""
     from segb.runtime.bundle import STARTER, read_bundle
-    from segb.runtime.onnx_model import OnnxModel
+    from segb.runtime.onnx_backend import onnx_model
     from segb_training.data.stored import StoredDataset
     from segb_training.evaluation.bidders import constant_bidder, controller_bidder, model_bidder
     from segb_training.evaluation.evaluate import run_trials, summarise
@@ -184,7 +184,7 @@ def evaluate(
         if url:
             bidder = remote = stack.enter_context(closing(RemoteBidder(url, read_secret("SEGB_API_KEY"))))
         else:
-            local = OnnxModel(read_bundle(model or STARTER))
+            local = onnx_model(read_bundle(model or STARTER))
             local.target_return = local.target_return if target_return is None else target_return
             bidder = model_bidder(local)
         bidders = {"model": bidder, "controller": controller_bidder, "constant": constant_bidder}

@@ -5,9 +5,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from segb.bidding.features import Singles
+from segb_training.models.transformer import WIDE
 
-# The layers that read features, denoise and give the action cost little, and stay in fp32.
-SMALLEST_WIDTH = 256
 # Without VNNI, x86 sums pairs of products in 16 bits, which saturate unless 2 x 255 x weight fits.
 LARGEST_WEIGHT = 64
 
@@ -43,9 +42,10 @@ def quantise(content: bytes) -> bytes | None:
 
 
 def _is_large(inputs: int, outputs: int) -> bool:
-    """A transformer's layers are whole multiples of its width. The policy's head, with its plan, is not."""
+    """A transformer's layers are whole multiples of its width. The policy's head, with its plan, is not.
+    It stays in fp32, as do the layers that read features and that denoise."""
     narrow, wide = sorted((inputs, outputs))
-    return narrow >= SMALLEST_WIDTH and wide % narrow == 0
+    return narrow >= WIDE and wide % narrow == 0
 
 
 def _integer_product(

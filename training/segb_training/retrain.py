@@ -11,7 +11,7 @@ from segb.errors import SegbError
 from segb.rollout.commands import Deploy, Shadow
 from segb.rollout.operator import Operator
 from segb.runtime.bundle import Bundle, checksum, read_bundle
-from segb.runtime.onnx_model import OnnxModel
+from segb.runtime.onnx_backend import onnx_model
 from segb_training.data.prepare import prepare
 from segb_training.data.reading.layout import Layout
 from segb_training.data.stored import PART_PERIODS, StoredDataset
@@ -130,7 +130,7 @@ def _compare(
     knowledge = knowledge_of(earlier.sample(PART_PERIODS).load(), held_out)
     if knowledge.landscapes == "none":
         return None, "cannot be compared, since the logs do not tell what other bids would have won"
-    bidders = {"model": model_bidder(OnnxModel(candidate)), "serving": model_bidder(OnnxModel(serving))}
+    bidders = {"model": model_bidder(onnx_model(candidate)), "serving": model_bidder(onnx_model(serving))}
     summary = summarise(run_trials(knowledge.add_to(held_out), bidders, VALIDATION_SCALES))
     ours, theirs = (summary["mean"][name]["share_of_oracle"] for name in bidders)
     if not ours and not theirs:

@@ -15,11 +15,11 @@ from segb.runtime.bundle import Bundle, Manifest, checksum
 from segb_training.data.dataset import Dataset
 from segb_training.data.stored import StoredDataset
 from segb_training.evaluation.bidders import model_bidder
-from segb_training.export import build_bundle, restore_model, write_bundle
+from segb_training.export import build_bundle, write_bundle
 from segb_training.market.engine import Engine
 from segb_training.market.knowledge import knowledge_of, without_guesswork
 from segb_training.market.replay import replay
-from segb_training.models.torch_model import TorchModel
+from segb_training.models.torch_model import TorchModel, restore_model
 from segb_training.recipes import Judge, learn_from_logs, learn_in_hindsight
 from segb_training.settings import Settings
 from segb_training.stages.episodes import Episodes, logged_episodes, observe_periods
@@ -79,7 +79,7 @@ def _learn(
 ) -> tuple[Judge, Callable[[str, Path], Manifest]]:
     """The judge, who holds each stage's model, and a way to export one."""
     settings, team = job.settings, trainer.team
-    start = restore_model(job.init, settings, team.device) if job.init else None
+    start = restore_model(job.init, team.device, settings) if job.init else None
     for_training, for_validation = stored.split()
     parts = for_training.stream(settings.seed)
     logs = Stream(team.share_of(parts.parts), lambda index: parts[index * team.size + team.rank])
@@ -88,6 +88,7 @@ def _learn(
     training, held_out = logs.map(knowledge.add_to), knowledge.add_to(held_out_logs)
     in_hindsight = held_out.has_landscapes and not job.logs_only
     print(f"Landscapes: {knowledge.landscapes}. Hindsight training: {'yes' if in_hindsight else 'no'}.")
+    print(f"Device: {team.description}.", flush=True)
     if parts.parts > 1:
         print(f"Streaming {len(for_training):,} campaign periods in {parts.parts} parts.")
 

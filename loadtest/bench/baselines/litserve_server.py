@@ -14,8 +14,7 @@ from loadtest.processes import HOST
 from segb.api.requests import BidRequest
 from segb.api.responses import BidResponse
 from segb.runtime.bundle import read_bundle
-from segb.runtime.device import Device
-from segb.runtime.onnx_model import OnnxModel
+from segb.runtime.onnx_backend import onnx_model
 
 
 class BidApi(litserve.LitAPI):  # type: ignore[misc]
@@ -24,7 +23,7 @@ class BidApi(litserve.LitAPI):  # type: ignore[misc]
         self._options = options
 
     def setup(self, device: str) -> None:
-        model = OnnxModel(read_bundle(self._options.model), Device.CPU, 1)
+        model = onnx_model(read_bundle(self._options.model))
         self._bids = Bids(model, model.version, self._options.redis_url)
         self._event_loop = uvloop.new_event_loop()
         gc.freeze()

@@ -26,10 +26,10 @@ def baseline_parser() -> ArgumentParser:
 
 
 @contextmanager
-def baseline_process(name: str, *flags: str) -> Iterator[Server]:
+def baseline_process(name: str, *flags: str, health: str = "/health") -> Iterator[Server]:
     port = free_port()
     command = [sys.executable, "-m", f"{__package__}.{name}_server", f"--port={port}", *flags]
-    url, ready = f"http://{HOST}:{port}", partial(responds, port, "/health")
+    url, ready = f"http://{HOST}:{port}", partial(responds, port, health)
     with (
         TemporaryDirectory(prefix="baseline-") as folder,
         running(command, {**os.environ, "TMPDIR": folder}, url, Path(folder), ready) as server,

@@ -5,7 +5,6 @@ import gc
 import torch
 import uvicorn
 from fastapi import FastAPI
-from pydantic import TypeAdapter
 
 from loadtest.bench.baselines.bids import Bids
 from loadtest.bench.baselines.process import KEEP_ALIVE_SECONDS, baseline_parser
@@ -13,16 +12,14 @@ from loadtest.processes import HOST
 from segb.api.requests import BidRequest
 from segb.api.responses import BidResponse
 from segb.runtime.bundle import read_bundle
-from segb_training.export import restore_model
-from segb_training.settings import Settings
+from segb_training.models.torch_model import restore_model
 
 
 def create_app() -> FastAPI:
     options = baseline_parser().parse_args()  # a worker inherits the command line
     torch.set_num_threads(1)
     bundle = read_bundle(options.model)
-    settings = TypeAdapter(Settings).validate_python(bundle.manifest.settings)
-    model = restore_model(bundle, settings, torch.device("cpu"))
+    model = restore_model(bundle, torch.device("cpu"))
     bids = Bids(model, bundle.manifest.model_version, options.redis_url)
     app = FastAPI()
 

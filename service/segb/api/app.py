@@ -22,6 +22,7 @@ from segb.rollout.shelf import Shelf
 from segb.rollout.state import Shelved
 from segb.runtime.bundle import STARTER
 from segb.serving.bidder import Bidder, Deadline
+from segb.serving.device_recovery import DeviceRecovery
 from segb.serving.histories import Histories
 from segb.serving.inference import Inference
 from segb.serving.metrics import Metrics
@@ -42,9 +43,10 @@ def create_app(settings: Settings, model: ServedModel, store: Store) -> FastAPI:
         return Inference(model, metrics, max_waiting=max(settings.max_pending // 4, BATCH_LANES))
 
     def load(shelved: Shelved) -> Inference:
-        return queued(settings.warm(shelf.read(shelved)))
+        return queued(settings.load(shelf.read(shelved)))
 
     follower = Follower(queued(model), settings.model != STARTER, store, shelf, load, metrics)
+    recovery = DeviceRecovery(lambda: follower.lineup.models, supervised=settings.workers > 1)
     segments = Segments(settings.record_folder, settings.record_megabytes * 10**6)
     recorder = Recorder(segments, metrics) if settings.record_megabytes else None
     bids = Bids(settings, Bidder(histories, follower, metrics, recorder), metrics)
@@ -59,7 +61,7 @@ def create_app(settings: Settings, model: ServedModel, store: Store) -> FastAPI:
         with suppress(StoreError):  # connects ahead of the first bid, or logs why it cannot
             await histories.read(history_key("", ""), Deadline.after(CONNECT_MS).answer_by)
         await follower.catch_up()
-        chores = asyncio.gather(follower.follow(), measure_process())
+        chores = asyncio.gather(follower.follow(), measure_process(), recovery.run())
         yield
         chores.cancel()
         with suppress(asyncio.CancelledError):
@@ -72,7 +74,7 @@ def create_app(settings: Settings, model: ServedModel, store: Store) -> FastAPI:
     app.include_router(bid_routes(bids))
     app.include_router(history_routes(histories))
     app.include_router(rollout_routes(settings, follower, shelf, store))
-    app.include_router(status_routes(follower, metrics))
+    app.include_router(status_routes(follower, recovery, metrics))
     add_refusals(app)
     # The last one added is the first to see a request.
     app.add_middleware(BidShortcut, bids=bids)

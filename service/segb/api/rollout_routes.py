@@ -18,7 +18,7 @@ from segb.rollout.shelf import MAX_BUNDLE_BYTES, Shelf, pack
 from segb.rollout.state import Shelved
 from segb.rollout.status import Status
 from segb.runtime.bundle import read_bundle
-from segb.runtime.warm_up import seconds_for_a_decision
+from segb.runtime.loading import seconds_for_a_decision
 from segb.serving.bidder import DECIDING_SHARE
 from segb.serving.inference import Inference
 from segb.settings import Settings

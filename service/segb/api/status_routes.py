@@ -6,15 +6,18 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from segb.api.responses import Refusal
 from segb.rollout.follower import Follower
+from segb.serving.device_recovery import DeviceRecovery
 from segb.serving.metrics import Metrics
 
 
-def status_routes(follower: Follower, metrics: Metrics) -> APIRouter:
+def status_routes(follower: Follower, recovery: DeviceRecovery, metrics: Metrics) -> APIRouter:
     router = APIRouter(tags=["status"])
 
-    @router.get("/healthz")
+    @router.get("/healthz", responses={503: {"model": Refusal}})
     async def health() -> dict[str, str]:
-        """The process is alive."""
+        """The process is alive, and needs no restart."""
+        if recovery.needs_restart:
+            raise HTTPException(503, "The GPU has failed, and only a restart can bring it back.")
         return {"status": "ok"}
 
     @router.get("/readyz", responses={503: {"model": Refusal}})
@@ -22,6 +25,8 @@ def status_routes(follower: Follower, metrics: Metrics) -> APIRouter:
         """A worker listens only once its model is warm. It stays ready without its store, to fall back."""
         if follower.lineup.controller_reason == "model_unavailable":  # which halts a rolling update
             raise HTTPException(503, "The deployed model cannot be loaded.")
+        if recovery.failed_models:
+            raise HTTPException(503, "The GPU has failed.")
         model = follower.lineup.serving.model
         return {"status": "ready", "model_version": model.version, "provider": model.provider}
 

@@ -24,11 +24,9 @@ class Model(Protocol):
     @property
     def target_return(self) -> float: ...
 
-    def plan(self, states: Singles, seeds: Sequence[int]) -> Singles:
-        """The next state's PLANNED features, [campaigns, PLANNED]."""
-
-    def act(self, states: Singles, returns: Singles, plan: Singles) -> Singles:
-        """log(multiplier / target), [campaigns]."""
+    def infer(self, states: Singles, returns: Singles, seeds: Sequence[int]) -> tuple[Singles, Singles]:
+        """Algorithm 2: the plan, which is the next state's PLANNED features [campaigns, PLANNED], and the
+        action on that plan, which is log(multiplier / target) [campaigns]."""
 
 
 @dataclass(frozen=True)
@@ -48,17 +46,11 @@ def noise_seed(campaign_id: str, period_id: str, step: int) -> int:
     return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
 
 
-def plan_and_act(model: Model, observation: Observation, seeds: Sequence[int]) -> tuple[Singles, Singles]:
-    """Algorithm 2."""
-    plan = model.plan(observation.states, seeds)
-    returns = returns_to_go(observation.scores, model.target_return)
-    return plan, model.act(observation.states, returns, plan)
-
-
 def decide(records: Floats, model: Model, seeds: Sequence[int]) -> Decisions:
     """The model's decisions. The controller answers for a campaign whose output is not finite."""
     observation = observe(records, model.context)
-    plan, action = plan_and_act(model, observation, seeds)
+    returns = returns_to_go(observation.scores, model.target_return)
+    plan, action = model.infer(observation.states, returns, seeds)
     sound = np.isfinite(action) & np.isfinite(plan).all(axis=1)
     chosen = action.astype(np.float64) if sound.all() else np.where(sound, action, pace(observation))
 

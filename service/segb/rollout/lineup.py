@@ -7,6 +7,7 @@ from typing import NamedTuple
 from segb.history.entries import Arm, History
 from segb.rollout.state import Control, Rollout, Shelved, Split
 from segb.serving.inference import Inference
+from segb.serving.watch import ServedModel
 
 
 class Seat(NamedTuple):
@@ -39,6 +40,10 @@ class Lineup:
             "shadow": self.shadow,
         }
         return {role: inference for role, inference in roles.items() if inference}
+
+    @property
+    def models(self) -> list[ServedModel]:
+        return [inference.model for inference in self.roles.values()]
 
     def seat(self, campaign_id: str, history: History) -> Seat:
         split, arm = self.rollout.split, None

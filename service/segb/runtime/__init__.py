@@ -1,1 +1,1 @@
-"""Model bundles and their ONNX sessions."""
+"""Model bundles, and the backends that run them on a CPU or a GPU."""

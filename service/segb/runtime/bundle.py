@@ -1,4 +1,4 @@
-"""A model bundle: ONNX graphs, and a manifest that describes and checks them."""
+"""A model bundle: an ONNX graph, its weights, and a manifest that describes and checks them."""
 
 import hashlib
 from dataclasses import dataclass
@@ -10,12 +10,14 @@ from pydantic import BaseModel, Field, ValidationError
 from segb.bidding.features import FEATURES
 from segb.errors import SegbError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
-PLANNER = "planner.onnx"
-POLICY = "policy.onnx"
-INT8_PLANNER = "planner.int8.onnx"  # these two are for the CPU, and only large networks have them
-INT8_POLICY = "policy.int8.onnx"
+GRAPH = "model.onnx"
+INT8_GRAPH = "model.int8.onnx"  # for the CPU; only large networks have one
+WEIGHTS = "weights.safetensors"  # for PyTorch
+# By format version. Version 1 kept planner and policy apart.
+GRAPH_FILES = {1: ("planner.onnx", "policy.onnx"), 2: (GRAPH,)}
+INT8_GRAPH_FILES = {1: ("planner.int8.onnx", "policy.int8.onnx"), 2: (INT8_GRAPH,)}
 MAX_VERSION_CHARACTERS = 200
 STARTER = Path(__file__).parent.parent / "starter"
 
@@ -54,6 +56,25 @@ class Bundle:
     manifest: Manifest
     files: dict[str, bytes]  # verified, so that a later change on disk cannot slip in
 
+    @property
+    def has_int8(self) -> bool:
+        return self.files.keys() >= set(INT8_GRAPH_FILES[self.manifest.format_version])
+
+    @property
+    def graph_size(self) -> int:
+        """In bytes, in fp32."""
+        return sum(len(self.files[name]) for name in GRAPH_FILES[self.manifest.format_version])
+
+    def graph(self, *, int8: bool = False) -> bytes:
+        """The one graph that plans and acts."""
+        version = self.manifest.format_version
+        parts = [self.files[name] for name in (INT8_GRAPH_FILES if int8 else GRAPH_FILES)[version]]
+        if version == 1:
+            from segb.runtime.graphs import join
+
+            return join(*parts)
+        return parts[0]
+
     def contents(self) -> dict[str, bytes]:
         """Every file of its folder, the manifest last."""
         return self.files | {MANIFEST: self.manifest.model_dump_json(indent=1).encode() + b"\n"}
@@ -73,15 +94,16 @@ def read_bundle(folder: Path) -> Bundle:
     try:
         text = (folder / MANIFEST).read_bytes()
         version = _Versioned.model_validate_json(text).format_version
-        if version != FORMAT_VERSION:
+        if version not in GRAPH_FILES:
             raise SegbError(
-                f"The bundle in {folder} has format version {version}, and this segb reads version "
-                f"{FORMAT_VERSION}. Upgrade segb."
+                f"The bundle in {folder} has format version {version}, and this segb reads versions "
+                f"1 to {FORMAT_VERSION}. Upgrade segb."
             )
         manifest = Manifest.model_validate_json(text)
         if Manifest.seal(manifest).checksum != manifest.checksum:
             raise SegbError(f"The bundle in {folder} is damaged: {MANIFEST} does not match its checksum.")
-        files = {name: (folder / name).read_bytes() for name in {PLANNER, POLICY, *manifest.checksums}}
+        names = {*GRAPH_FILES[version], *manifest.checksums}
+        files = {name: (folder / name).read_bytes() for name in names}
     except OSError as error:
         raise SegbError(f"Cannot read the bundle in {folder}: {error.strerror}: {error.filename}") from error
     except ValidationError as error:

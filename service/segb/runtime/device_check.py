@@ -4,27 +4,23 @@ import time
 
 import numpy as np
 
-from segb.bidding.decide import plan_and_act
-from segb.bidding.features import Singles, observe
-from segb.bidding.records import Floats
+from segb.bidding.features import Singles
 from segb.errors import SegbError
+from segb.runtime.batch_sizes import take_rows
 from segb.runtime.bundle import Bundle
-from segb.runtime.device import Device
-from segb.runtime.onnx_model import OnnxModel
-from segb.runtime.parity import ALLOWED_GAP, multiplier_gap
-from segb.runtime.sample_histories import sample_histories
+from segb.runtime.model import BundleModel, Inputs
+from segb.runtime.onnx_backend import onnx_model
+from segb.runtime.parity import ALLOWED_GAP, multiplier_gap, sample_inputs
 
 BATCH = 32
 
 
-def check_device(bundle: Bundle, device: Device, threads: int, count: int) -> None:
+def check_device(bundle: Bundle, model: BundleModel, threads: int, count: int) -> None:
     """Multipliers are compared before the guardrails, which could hide a gap."""
-    model = OnnxModel(bundle, device, threads)
-    reference = OnnxModel(bundle, Device.CPU, threads, full_precision=True)
-    records = sample_histories(count)
+    inputs = sample_inputs(bundle.manifest, count)
     print(f"Model {model.version}. Histories: {count}. Threads: {threads}.")
-    expected = _timed_actions("Reference", reference, records, 1)
-    alone, batched = (_timed_actions("Device", model, records, batch) for batch in (1, BATCH))
+    expected = _timed_actions("Reference", onnx_model(bundle, threads, full_precision=True), inputs, 1)
+    alone, batched = (_timed_actions("Device", model, inputs, batch) for batch in (1, BATCH))
     actions, expected = np.concatenate([alone, batched]), np.tile(expected, 2)
     gap, allowed = multiplier_gap(actions, expected), ALLOWED_GAP[model.precision]
     print(
@@ -36,16 +32,14 @@ def check_device(bundle: Bundle, device: Device, threads: int, count: int) -> No
     print("The multipliers match.")
 
 
-def _timed_actions(label: str, model: OnnxModel, records: Floats, batch: int) -> Singles:
-    def act(start: int) -> Singles:
-        some = records[start : start + batch]
-        return plan_and_act(model, observe(some, model.context), range(start, start + len(some)))[1]
-
-    act(0)  # the first run of a shape allocates its memory
+def _timed_actions(label: str, model: BundleModel, inputs: Inputs, batch: int) -> Singles:
+    count = len(inputs.states)
+    batches = [take_rows(inputs, min(batch, count - start), start) for start in range(0, count, batch)]
+    model.graph(batches[0])  # the first run of a shape allocates its memory
     actions, milliseconds = [], []
-    for start in range(0, len(records), batch):
+    for some in batches:
         began = time.perf_counter()
-        actions.append(act(start))
+        actions.append(model.graph(some).action)
         milliseconds.append(1000 * (time.perf_counter() - began))
     median, tail = np.percentile(milliseconds, [50, 99])
     print(

@@ -1,11 +1,39 @@
 """How far two runs of a model are apart."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from segb.bidding.features import Singles
+from segb.bidding.features import Singles, observe, returns_to_go
+from segb.errors import SegbError
+from segb.runtime.bundle import Manifest
+from segb.runtime.model import Graph, Inputs, Outputs, planner_noise
+from segb.runtime.sample_histories import sample_histories
 
 # On the multiplier, as a share of fp32's on the CPU, at the 99th percentile.
-ALLOWED_GAP = {"fp32": 0.001, "int8": 0.01}
+ALLOWED_GAP = {"fp32": 0.001, "tf32": 0.001, "int8": 0.01}
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Sample inputs, and what ONNX Runtime makes of them on the CPU in fp32."""
+
+    inputs: Inputs
+    outputs: Outputs
+
+    def require_agreement(self, graph: Graph, name: str) -> None:
+        plan, action = graph(self.inputs)
+        gap = multiplier_gap(action, self.outputs.action) if np.isfinite(plan).all() else np.nan
+        if not gap <= ALLOWED_GAP["fp32"]:
+            raise SegbError(
+                f"{name} does not bid as fp32 on the CPU does: the multipliers differ by {gap:.2%}."
+            )
+
+
+def sample_inputs(manifest: Manifest, count: int) -> Inputs:
+    observation = observe(sample_histories(count), manifest.context)
+    returns = returns_to_go(observation.scores, manifest.target_return)
+    return Inputs(observation.states, returns, planner_noise(range(count), manifest.diffusion_steps))
 
 
 def multiplier_gap(actions: Singles, reference: Singles, percentile: float = 99) -> float:

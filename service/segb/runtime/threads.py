@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from segb.runtime.bundle import PLANNER, POLICY, Bundle
+from segb.runtime.bundle import Bundle
 
 CONTROL_GROUPS = Path("/sys/fs/cgroup")
 # Each thread needs this many bytes of fp32 weights to work through, or waking it costs more than it saves.
@@ -13,8 +13,7 @@ BYTES_PER_THREAD = 20_000_000
 
 def default_threads(bundle: Bundle, workers: int) -> int:
     """A worker's share of the cores, or fewer if the model is too small to use them."""
-    size = len(bundle.files[PLANNER]) + len(bundle.files[POLICY])
-    return max(1, min(usable_cores() // workers, size // BYTES_PER_THREAD))
+    return max(1, min(usable_cores() // workers, bundle.graph_size // BYTES_PER_THREAD))
 
 
 def usable_cores(control_groups: Path = CONTROL_GROUPS) -> int:

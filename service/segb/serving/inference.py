@@ -45,12 +45,14 @@ class Inference:
 
     async def _run_model(self, items: Sequence[tuple[Floats, int]]) -> list[Decision]:
         histories, seeds = zip(*items, strict=True)
+        known_to_fail = self.model.failed
         try:
             decisions = await asyncio.get_running_loop().run_in_executor(
                 self._thread, lambda: decide(stack(histories), self._watched, seeds)
             )
         except Exception:
-            logger.exception("The model %s failed", self.model.version)
+            if not known_to_fail:
+                logger.exception("The model %s failed", self.model.version)
             raise
         return _split(decisions, self.model.version)
 

@@ -20,9 +20,16 @@ class ServedModel(Model, Labelled, Protocol):
     def feature_ranges(self) -> Mapping[str, tuple[float, float]]:
         """The lowest and highest value of each feature in training."""
 
+    @property
+    def failed(self) -> bool:
+        """Whether its device has given an error, and has not passed `check` since."""
+
+    def check(self) -> None:
+        """Raises if its device cannot be trusted."""
+
 
 class WatchedModel:
-    """A model that times its two stages, and counts the inputs that are unlike its training."""
+    """A model that times its calls, and counts the inputs that are unlike its training."""
 
     def __init__(self, model: ServedModel, metrics: Metrics) -> None:
         self.context, self.target_return = model.context, model.target_return
@@ -30,24 +37,18 @@ class WatchedModel:
         ranges = [model.feature_ranges.get(name, (-np.inf, np.inf)) for name in FEATURES]
         self._lowest, self._highest = np.array(ranges, np.float32).T
         self._inputs = metrics.inputs.labels(model.version)
-        self._planner_seconds, self._policy_seconds = map(metrics.stage_seconds.labels, ("planner", "policy"))
+        self._seconds = metrics.stage_seconds.labels("model")
 
-    def plan(self, states: Singles, seeds: Sequence[int]) -> Singles:
+    def infer(self, states: Singles, returns: Singles, seeds: Sequence[int]) -> tuple[Singles, Singles]:
         now = states[:, -1]
         outside = ((now < self._lowest) | (now > self._highest)).sum(axis=0)
         self._inputs.inc(len(now))
         for index in outside.nonzero()[0]:
             self._metrics.inputs_outside.labels(self._model.version, FEATURES[index]).inc(int(outside[index]))
         began = time.perf_counter()
-        plan = self._model.plan(states, seeds)
-        self._planner_seconds.observe(time.perf_counter() - began)
-        return plan
-
-    def act(self, states: Singles, returns: Singles, plan: Singles) -> Singles:
-        began = time.perf_counter()
-        action = self._model.act(states, returns, plan)
-        self._policy_seconds.observe(time.perf_counter() - began)
-        return action
+        outputs = self._model.infer(states, returns, seeds)
+        self._seconds.observe(time.perf_counter() - began)
+        return outputs
 
 
 def watch_decision(metrics: Metrics, question: Question, history: History, decision: Decision) -> None:

@@ -11,6 +11,7 @@ from segb.bidding.timeline import TICKS
 from segb_training.settings import Network
 
 MIXED_PRECISION_DEVICES = {"cuda"}
+WIDE = 256  # from this width on, a block is served faster in less precision: int8 or TF32
 
 
 class Standardise(nn.Module):

@@ -1,5 +1,6 @@
 """GRPO on the policy's own play. A group is one period, replayed several times with different noise."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 
@@ -29,17 +30,17 @@ class Explorer:
     """A model that samples its actions, and notes what it saw and did."""
 
     def __init__(self, model: TorchModel, deviation: float, rng: np.random.Generator) -> None:
-        self.context, self.target_return, self.plan = model.context, model.target_return, model.plan
+        self.context, self.target_return = model.context, model.target_return
         self._model, self._deviation, self._rng = model, deviation, rng
         self.calls: list[tuple[Singles, ...]] = []
 
-    def act(self, states: Singles, returns: Singles, plan: Singles) -> Singles:
-        mean = self._model.act(states, returns, plan)
+    def infer(self, states: Singles, returns: Singles, seeds: Sequence[int]) -> tuple[Singles, Singles]:
+        plan, mean = self._model.infer(states, returns, seeds)
         # Neighbours are one period, and get opposite noise, so that luck cancels between them.
         half = self._rng.standard_normal(len(mean) // 2, np.float32)
         action = mean + self._deviation * np.column_stack([half, -half]).ravel()
         self.calls.append((states, returns, plan, mean, action))
-        return action
+        return plan, action
 
 
 def evolve_by_replay(

@@ -25,6 +25,11 @@ class Team:
     def leads(self) -> bool:
         return self.rank == 0
 
+    @property
+    def description(self) -> str:
+        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "CPU"
+        return f"{name}, in {self.size} processes" if self.size > 1 else name
+
     def share_of(self, count: int) -> int:
         return -(-count // self.size)
 

@@ -1,0 +1,67 @@
+"""A bundle's model: one `infer`, whichever backend and device run its graph."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from segb.bidding.features import PLANNED, Singles
+from segb.runtime.bundle import Manifest
+
+# RandomState's stream is frozen, so replicas agree whatever their NumPy.
+NOISE = np.random.RandomState(0).standard_normal(2**16).astype(np.float32)
+
+
+class Inputs(NamedTuple):
+    """The graph's inputs, under its own names."""
+
+    states: Singles  # [campaigns, context, features]
+    returns: Singles  # [campaigns, context]
+    noise: Singles  # [campaigns, diffusion steps, PLANNED]
+
+
+class Outputs(NamedTuple):
+    plan: Singles  # [campaigns, PLANNED]
+    action: Singles  # [campaigns]
+
+
+Graph = Callable[[Inputs], Outputs]
+
+
+class Backend(Protocol):
+    """A library that runs one bundle's graph."""
+
+    cpu_provider: str
+    gpu_provider: str
+    cpu_precision: str
+    gpu_precisions: Sequence[str]  # the fastest first
+
+    def cpu_graph(self) -> Graph:
+        """For batches of any size."""
+
+    def gpu_graph(self, example: Inputs, precision: str) -> Graph:
+        """A CUDA graph, for batches of the example's size alone."""
+
+
+class BundleModel:
+    failed = False  # whether its device has stopped giving sound answers
+
+    def __init__(self, manifest: Manifest, graph: Graph, provider: str, precision: str) -> None:
+        self.version, self.context = manifest.model_version, manifest.context
+        self.target_return, self.feature_ranges = manifest.target_return, manifest.feature_ranges
+        self.graph, self.provider, self.precision = graph, provider, precision
+        self._diffusion_steps = manifest.diffusion_steps
+
+    def infer(self, states: Singles, returns: Singles, seeds: Sequence[int]) -> Outputs:
+        return self.graph(Inputs(states, returns, planner_noise(seeds, self._diffusion_steps)))
+
+    def check(self) -> None:
+        """Raises if its device cannot be trusted. Only a GPU is ever in doubt."""
+
+
+def planner_noise(seeds: Sequence[int], diffusion_steps: int) -> Singles:
+    """[campaigns, diffusion steps, PLANNED]. A campaign's seed picks a run of one table, since seeding a
+    generator for each would cost as much as the planner does."""
+    starts = np.array([seed % len(NOISE) for seed in seeds])
+    noise: Singles = NOISE.take(starts[:, None] + np.arange(diffusion_steps * len(PLANNED)), mode="wrap")
+    return noise.reshape(len(seeds), diffusion_steps, len(PLANNED))
