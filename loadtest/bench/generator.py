@@ -1,7 +1,8 @@
 """An open-loop load generator, cheap enough to share its cores with the server.
 
 Requests are rendered beforehand and timed from when they were due. The loop's timers tick in
-milliseconds, so each latency includes up to about 1 ms of the generator's own lateness.
+milliseconds, so each latency includes up to about 1 ms of the generator's own lateness. A generator with
+a core to itself does not sleep just before a request is due, and so is on time.
 """
 
 import asyncio
@@ -17,8 +18,10 @@ from urllib.parse import urlsplit
 import uvloop
 
 from loadtest.bench.replies import Replies, Reply
+from segb.runtime.threads import usable_cores
 
 TICK_SECONDS = 0.001
+AWAKE_SECONDS = 2 * TICK_SECONDS if usable_cores() >= 8 else 0.0
 GRACE_SECONDS = 1.0  # after the last request was due; what is unanswered by then is a miss
 HEAD = (
     b"POST /bid HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
@@ -70,7 +73,7 @@ class _Run:
         self._start = time.perf_counter()
         for index, send in enumerate(self._sends):
             while (wait := self._start + send.due - time.perf_counter()) > 0:
-                await asyncio.sleep(max(wait, TICK_SECONDS))
+                await asyncio.sleep(max(wait - AWAKE_SECONDS, TICK_SECONDS) if wait > AWAKE_SECONDS else 0)
             self._offer(index)
         with suppress(TimeoutError):
             await asyncio.wait_for(self._finished.wait(), GRACE_SECONDS)

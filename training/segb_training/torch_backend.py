@@ -37,7 +37,7 @@ class TorchBackend:
         return partial(_run, self._network)
 
     def gpu_graph(self, example: Inputs, precision: str) -> Graph:
-        with products_in(precision, self._on_gpu):
+        with products_in(precision, self._on_gpu), torch.no_grad():  # or the blocks would use bfloat16
             return CudaGraph(self._on_gpu, example)
 
     @cached_property
