@@ -1,4 +1,4 @@
-# Targets: cpu (the default), gpu, train and loadtest.
+# Targets: cpu (the default), gpu, gpu-torch, train and loadtest.
 
 FROM python:3.11-slim AS build
 ENV PIP_NO_CACHE_DIR=1
@@ -10,6 +10,9 @@ RUN python -m venv /opt/segb && /opt/segb/bin/pip install .
 
 FROM build AS build-gpu
 RUN /opt/segb/bin/pip install '.[gpu]'
+
+FROM build AS build-gpu-torch
+RUN /opt/segb/bin/pip install '.[train]' torch==2.13.0
 
 FROM build AS build-train
 RUN /opt/segb/bin/pip install '.[train]'
@@ -41,10 +44,16 @@ HEALTHCHECK --interval=5s --start-period=60s \
   CMD ["python", "-c", "import urllib.request as web; web.urlopen('http://127.0.0.1:8000/readyz')"]
 CMD ["serve"]
 
-# The CUDA libraries come from pip, and the driver from the NVIDIA container runtime.
-FROM service AS gpu
-ENV SEGB_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# The CUDA libraries come from pip. The driver comes from the NVIDIA container runtime, or from GKE's mount.
+FROM service AS cuda
+ENV SEGB_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+
+FROM cuda AS gpu
 COPY --from=build-gpu /opt/segb /opt/segb
+
+FROM cuda AS gpu-torch
+ENV SEGB_RUNTIME=torch
+COPY --from=build-gpu-torch /opt/segb /opt/segb
 
 FROM service AS cpu
 COPY --from=build /opt/segb /opt/segb

@@ -1,7 +1,7 @@
 # docker compose -f compose.yaml -f deploy/compose.gpu.yaml up
 services:
   segb:
-    build: { target: gpu }
+    build: { target: "${SEGB_GPU_TARGET:-gpu}" }
     image: segb-gpu
     deploy:
       resources:

@@ -47,10 +47,14 @@ def test_compose_is_safe_by_default():
             assert ("USER", "10001") in steps(service["build"]["target"])
 
 
-def test_the_override_adds_a_gpu():
+@pytest.mark.parametrize("target", ["", "gpu-torch"])
+def test_the_override_adds_a_gpu(target, monkeypatch):
+    monkeypatch.setenv("SEGB_GPU_TARGET", target)
     service = compose("-f", "compose.yaml", "-f", "deploy/compose.gpu.yaml")["services"]["segb"]
     assert service["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
-    assert any("SEGB_DEVICE=cuda" in words for _, words in steps(service["build"]["target"]))
+    variables = " ".join(words for kind, words in steps(service["build"]["target"]) if kind == "ENV").split()
+    assert {"SEGB_DEVICE=cuda", "LD_LIBRARY_PATH=/usr/local/nvidia/lib64"} <= set(variables)
+    assert ("SEGB_RUNTIME=torch" in variables) == bool(target)
 
 
 def test_secrets_are_random_and_last_unless_they_are_supplied(tmp_path):

@@ -33,3 +33,10 @@ def test_every_part_of_the_service_refers_to_one_that_exists(overlay):
     assert probes == {"/readyz", "/healthz"}
     on_gpu = ("nvidia.com/gpu" in container["resources"]["limits"], "gpu" in container["image"])
     assert on_gpu == (overlay == "gpu",) * 2
+
+
+def test_a_rolling_update_needs_no_spare_gpu_and_leaves_a_replica_serving():
+    objects = build("gpu")
+    update = objects["Deployment", "segb"]["spec"]["strategy"]["rollingUpdate"]
+    assert update["maxSurge"] == 0
+    assert 0 < update["maxUnavailable"] < objects["HorizontalPodAutoscaler", "segb"]["spec"]["minReplicas"]

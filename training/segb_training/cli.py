@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 from segb.errors import SegbError
 from segb.rollout.cli import LOCAL, Url
+from segb.runtime.device import Device, Runtime
 from segb.secrets import read_secret
 from segb_training.data.reading.layout import Layout
 from segb_training.evaluation.scenarios import Scenario
@@ -143,6 +144,8 @@ def evaluate(
     more_scales: Annotated[list[float] | None, Argument(hidden=True, metavar="")] = None,
     model: Annotated[Path | None, Option(help="A bundle. Default: the starter model.")] = None,
     url: Annotated[str | None, Option(help="A running server. SEGB_API_KEY holds its key.")] = None,
+    runtime: Annotated[Runtime, Option(help="What runs the bundle.")] = Runtime.ONNX,
+    device: Annotated[Device, Option(help="Where it runs.")] = Device.CPU,
     budget_scale: Annotated[list[float] | None, Option(help="One or more factors on every budget.")] = None,
     validation: Annotated[
         bool, Option("--validation", help="Only the periods that training holds out.")
@@ -156,7 +159,8 @@ def evaluate(
 ) -> None:
     """Replay a dataset against a model, beside the controller, a constant multiplier and the oracle."""
     from segb.runtime.bundle import STARTER, read_bundle
-    from segb.runtime.onnx_backend import onnx_model
+    from segb.runtime.loading import load_model
+    from segb.runtime.threads import default_threads
     from segb_training.data.stored import StoredDataset
     from segb_training.evaluation.bidders import constant_bidder, controller_bidder, model_bidder
     from segb_training.evaluation.evaluate import run_trials, summarise
@@ -184,7 +188,8 @@ def evaluate(
         if url:
             bidder = remote = stack.enter_context(closing(RemoteBidder(url, read_secret("SEGB_API_KEY"))))
         else:
-            local = onnx_model(read_bundle(model or STARTER))
+            bundle = read_bundle(model or STARTER)
+            local = load_model(bundle, runtime, device, default_threads(bundle, 1))
             local.target_return = local.target_return if target_return is None else target_return
             bidder = model_bidder(local)
         bidders = {"model": bidder, "controller": controller_bidder, "constant": constant_bidder}

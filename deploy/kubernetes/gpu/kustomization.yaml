@@ -10,6 +10,8 @@ patches:
       metadata:
         name: segb
       spec:
+        strategy: # a surge would wait for ever where no GPU is spare
+          rollingUpdate: { maxUnavailable: 1, maxSurge: 0 }
         template:
           spec:
             tolerations:
