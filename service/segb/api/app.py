@@ -7,16 +7,15 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from segb.api.bid_routes import BidShortcut, bid_routes
+from segb.api.bid_routes import bid_routes
 from segb.api.bids import BATCH_LANES, Bids
 from segb.api.history_routes import history_routes
-from segb.api.middleware import KeepEscapes, RequireKey, TimeRequests
+from segb.api.middleware import add_middleware
 from segb.api.refusals import add_refusals
 from segb.api.rollout_routes import rollout_routes
 from segb.api.status_routes import status_routes
 from segb.history.store import Store, StoreError, history_key
-from segb.recording.recorder import Recorder
-from segb.recording.segments import Segments
+from segb.recording.recorder import open_recorder
 from segb.rollout.follower import Follower
 from segb.rollout.shelf import Shelf
 from segb.rollout.state import Shelved
@@ -47,8 +46,7 @@ def create_app(settings: Settings, model: ServedModel, store: Store) -> FastAPI:
 
     follower = Follower(queued(model), settings.model != STARTER, store, shelf, load, metrics)
     recovery = DeviceRecovery(lambda: follower.lineup.models, supervised=settings.workers > 1)
-    segments = Segments(settings.record_folder, settings.record_megabytes * 10**6)
-    recorder = Recorder(segments, metrics) if settings.record_megabytes else None
+    recorder = open_recorder(settings, metrics)
     bids = Bids(settings, Bidder(histories, follower, metrics, recorder), metrics)
 
     async def measure_process() -> None:
@@ -76,10 +74,5 @@ def create_app(settings: Settings, model: ServedModel, store: Store) -> FastAPI:
     app.include_router(rollout_routes(settings, follower, shelf, store))
     app.include_router(status_routes(follower, recovery, metrics))
     add_refusals(app)
-    # The last one added is the first to see a request.
-    app.add_middleware(BidShortcut, bids=bids)
-    if settings.api_key:
-        app.add_middleware(RequireKey, key=settings.api_key)
-    app.add_middleware(KeepEscapes)
-    app.add_middleware(TimeRequests, metrics=metrics)
+    add_middleware(app, settings, bids, metrics)
     return app

@@ -5,14 +5,26 @@ import time
 from dataclasses import dataclass
 from itertools import product
 
+from fastapi import FastAPI
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from segb.api.bid_routes import BODY_LIMITS
+from segb.api.bid_routes import BODY_LIMITS, BidShortcut
+from segb.api.bids import Bids
 from segb.serving.metrics import Metrics
+from segb.settings import Settings
 
 OPEN_PATHS = {"/healthz", "/readyz", "/metrics"}
+
+
+def add_middleware(app: FastAPI, settings: Settings, bids: Bids, metrics: Metrics) -> None:
+    """The last one added is the first to see a request."""
+    app.add_middleware(BidShortcut, bids=bids)
+    if settings.api_key:
+        app.add_middleware(RequireKey, key=settings.api_key)
+    app.add_middleware(KeepEscapes)
+    app.add_middleware(TimeRequests, metrics=metrics)
 
 
 @dataclass

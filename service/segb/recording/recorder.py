@@ -9,6 +9,7 @@ from segb.history.entries import Decision, Question
 from segb.recording.line import line
 from segb.recording.segments import Segments
 from segb.serving.metrics import Metrics
+from segb.settings import Settings
 
 WRITE_SECONDS = 0.2
 MOST_WAITING = 20_000
@@ -61,3 +62,9 @@ class Recorder:
         else:
             self._written.inc(len(lines))
             self._failing = False
+
+
+def open_recorder(settings: Settings, metrics: Metrics) -> Recorder | None:
+    if not settings.record_megabytes:
+        return None
+    return Recorder(Segments(settings.record_folder, settings.record_megabytes * 10**6), metrics)
