@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from segb.api.requests import EXAMPLE, MAX_STEPS, BidRequest
-from segb.bidding.decide import decide, stop_reason
-from segb.bidding.guardrails import MAX_RISE
+from segb.bidding.decide import decide
+from segb.bidding.guardrails import MAX_RISE, stop_reason
 from tests.api.service import Campaign, ToyModel, metric, service, totals, verdict
 
 BY_MODEL = ("model", None, True)
@@ -54,12 +54,11 @@ def test_the_longest_period_is_taken(campaign):
     assert verdict(campaign.bid(MAX_STEPS - 1, steps=MAX_STEPS, budget=1e5)) == BY_MODEL
 
 
-@pytest.mark.parametrize("late", [{"step": 4, "revision": 3}, {"step": 5, "revision": 1}, {"step": 6}])
-@pytest.mark.parametrize("budget", [1000, 0])
-def test_an_earlier_step_or_revision_is_a_conflict(campaign, late, budget):
+@pytest.mark.parametrize("late", [{"step": 4, "revision": 2}, {"step": 5, "revision": 1}, {"step": 6}])
+def test_an_earlier_step_or_revision_is_a_conflict(campaign, late):
     campaign.bid(5, revision=2)
     before = campaign.history()
-    response = campaign.post(**late, budget=budget)
+    response = campaign.post(**late)
     assert (response.status_code, response.json()["latest_step"]) == (409, 5)
     assert campaign.history() == before
 

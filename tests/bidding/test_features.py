@@ -135,3 +135,13 @@ def test_a_refund_does_not_look_like_a_step_of_free_conversions():
     refunded[0, -1, Field.COST] *= 0.9
     cheaper[..., Field.COST] *= 0.9
     np.testing.assert_allclose(observe(refunded, 8).states, observe(cheaper, 8).states, atol=1e-5)
+
+
+@pytest.mark.parametrize("budget", [1e7, 1e9, 1e15])
+def test_calibration_converges_whatever_the_budget(budget):
+    ends = {"cost": 5.3e6, "conversions": 53_000, "matured_expected_conversions": 106_000}
+    rows = [
+        record(step, budget=budget, **{name: end * step / 47 for name, end in ends.items()})
+        for step in range(48)
+    ]
+    assert calibration(np.array([rows])) == pytest.approx(0.5, abs=0.01)

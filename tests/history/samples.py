@@ -6,7 +6,8 @@ from segb.history.entries import Decision, History, Origin, Question
 
 def question(step):
     record = np.random.default_rng(step).random(len(Field))
-    record[[Field.STEP, Field.PRICE_SUM, Field.MULTIPLIER]] = step, np.nan, np.nan
+    record[[Field.STEP, Field.STEPS, Field.OPPORTUNITIES]] = step, 48, step
+    record[[Field.PRICE_SUM, Field.MULTIPLIER]] = np.nan
     return Question("campaign", "day", 2**63 - 1, record)
 
 

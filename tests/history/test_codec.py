@@ -15,7 +15,7 @@ def test_a_history_comes_back_exactly():
 
 
 def test_the_layout_changes_only_with_the_format_version():
-    assert (FORMAT_VERSION, ENTRY.itemsize, Field.MULTIPLIER) == (1, 178, 17)
+    assert (FORMAT_VERSION, ENTRY.itemsize, Field.MULTIPLIER) == (2, 178, 17)
 
 
 def test_records_hold_served_multipliers_and_leave_out_a_replaced_step():

@@ -3,7 +3,7 @@
 import onnx.parser
 
 from segb.bidding.features import FEATURES, PLANNED
-from segb.runtime.bundle import GRAPH, MANIFEST, Contents, Manifest, checksum
+from segb.runtime.bundle import GRAPH, Bundle, Contents, checksum
 
 CONTEXT, DIFFUSION_STEPS = 4, 3
 
@@ -37,6 +37,6 @@ def write_bundle(folder, content=None, version="tiny-1"):
         validation={},
     )
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / GRAPH).write_bytes(content)
-    (folder / MANIFEST).write_text(Manifest.seal(contents).model_dump_json())
+    for name, data in Bundle.seal(contents, {GRAPH: content}).contents().items():
+        (folder / name).write_bytes(data)
     return folder

@@ -1,7 +1,7 @@
 """The GPU's path on the CPU: real sessions of fixed sizes and addresses, with faults that a test chooses."""
 
 from segb.runtime.model import Outputs
-from segb.runtime.onnx_backend import CPU, BoundGraph, OnnxBackend
+from segb.runtime.onnx_backend import CPU, OnnxBackend
 
 
 class Rehearsal(OnnxBackend):
@@ -13,7 +13,7 @@ class Rehearsal(OnnxBackend):
 
     def gpu_graph(self, example, precision):
         size = len(example.states)
-        graph = BoundGraph(self.fixed_session(size, CPU), example, "cpu")
+        graph = self.bind(self.fixed_session(size, CPU), example, "cpu")
 
         def run(inputs):
             plan, action = graph(inputs)

@@ -2,6 +2,7 @@
 
 import logging
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -123,3 +124,19 @@ def test_after_an_error_the_gpu_bids_again_only_once_it_agrees(set_fault, tmp_pa
         wait_until(lambda: client.get("/healthz").status_code == 200)
         assert client.get("/readyz").status_code == 200
         assert verdict(campaign.bid(3)) == ("model", None, True)
+
+
+def test_a_gpu_model_that_is_not_chosen_is_freed_at_once():
+    model = on(Device.CUDA)
+    alive = weakref.ref(model)
+    del model
+    assert alive() is None
+
+
+def test_a_gpu_that_hangs_is_named(set_fault, monkeypatch):
+    model = on(Device.CUDA)
+    monkeypatch.setattr("segb.runtime.gpu.RUN_SECONDS", 0.05)
+    set_fault(lambda *_: time.sleep(0.2))
+    with pytest.raises(SegbError, match="no answer in"):
+        model.infer(INPUTS.states[:1], INPUTS.returns[:1], [0])
+    assert model.failed

@@ -1,9 +1,12 @@
+import json
+
 import numpy as np
 import pytest
+from pydantic_core import to_json
 
 from segb.bidding.features import FEATURES
 from segb.errors import SegbError
-from segb.runtime.bundle import GRAPH, MANIFEST, STARTER, read_bundle
+from segb.runtime.bundle import GRAPH, MANIFEST, STARTER, checksum, read_bundle
 from segb.runtime.device import Device, Runtime, missing_gpu
 from segb.runtime.loading import load_model
 from segb.runtime.model import planner_noise
@@ -69,3 +72,28 @@ def test_a_damaged_file_is_named(folder, name, damage):
 def test_a_bundle_with_right_checksums_must_also_work(tmp_path, content, message):
     with pytest.raises(SegbError, match=message):
         load_model(read_bundle(write_bundle(tmp_path, content)))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"context": 200_000}, "context: Input should be less than or equal to 48"),
+        ({"diffusion_steps": 10**9}, "diffusion_steps"),
+        ({"features": ("time_left", "moon")}, "reads the feature 'moon'"),
+        ({"validation": {"notes": "x" * 2**20}}, "too large"),
+    ],
+)
+def test_a_manifest_beyond_the_limits_is_refused_before_anything_runs(folder, change, message):
+    stored = json.loads((folder / MANIFEST).read_text()) | change
+    del stored["checksum"]
+    (folder / MANIFEST).write_bytes(to_json(stored | {"checksum": checksum(to_json(stored))}))
+    with pytest.raises(SegbError, match=message):
+        read_bundle(folder)
+
+
+def test_an_edited_manifest_fails_its_checksum(folder):
+    (folder / MANIFEST).write_text(
+        (folder / MANIFEST).read_text().replace('"target_return": 1.0', '"target_return": 9.0')
+    )
+    with pytest.raises(SegbError, match="does not match its checksum"):
+        read_bundle(folder)

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from segb.errors import SegbError
+from segb.runtime.bundle import MAX_DIFFUSION_STEPS
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -47,7 +48,7 @@ class Network(Schedule):
 
 class PlannerSettings(Network):
     denoiser_width: PositiveInt = 64
-    diffusion_steps: PositiveInt = 38
+    diffusion_steps: Annotated[int, Field(ge=1, le=MAX_DIFFUSION_STEPS)] = 38
     # The paper's linear schedule ends far from the pure noise that sampling starts with.
     noise_schedule: Literal["cosine", "linear"] = "cosine"
     guidance: NonNegativeFloat = 1.0
@@ -161,10 +162,19 @@ _FOR_LONG_WINDOWS = [
 ]
 
 
+def networks_of(trained: Mapping[str, Any]) -> Settings:
+    """The small preset with a bundle's own networks. A setting that the bundle lacks keeps the preset's
+    value, and one that segb no longer has is dropped."""
+    values = PRESETS["small"].model_dump()
+    for section in ("planner", "policy"):
+        stored = trained.get(section, {})
+        values[section] = {name: stored.get(name, default) for name, default in values[section].items()}
+    return Settings.model_validate(values)
+
+
 def fine_tuning(trained: Mapping[str, Any]) -> Settings:
     """A bundle's own networks, with the small preset's schedules made gentler."""
-    networks = Settings.model_validate(trained)
-    settings = PRESETS["small"].model_copy(update={"planner": networks.planner, "policy": networks.policy})
+    settings = networks_of(trained)
     rates = (f"hindsight.{stage}.learning_rate=5e-4" for stage in ("planner", "policy"))
     if settings.policy.context > PRESETS["small"].policy.context:
         settings = settings.changed(_FOR_LONG_WINDOWS)

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from segb.api.requests import Forecast, Totals
 from segb.bidding.records import FIELD_NAMES
-from segb.history.entries import ArmName, Decision, History
+from segb.history.entries import ArmName, Decision, History, WarningCode
 
 
 class Plan(BaseModel):
@@ -25,6 +25,7 @@ class _Decided(BaseModel):
     model_version: str
     arm: ArmName | None
     plan: Plan | None
+    warnings: list[WarningCode] = []
 
 
 class BidResponse(_Decided):
@@ -100,7 +101,7 @@ class HistoryResponse(BaseModel):
 
 
 def _decided(decision: Decision) -> dict[str, Any]:
-    source, reason, model_version, arm = decision.origin
+    source, reason, model_version, arm, warnings = decision.origin
     return {
         "multiplier": decision.multiplier,
         "spend_cap": decision.spend_cap,
@@ -109,6 +110,7 @@ def _decided(decision: Decision) -> dict[str, Any]:
         "model_version": model_version,
         "arm": arm.name if arm else None,
         "plan": {"remaining_budget": decision.planned_budget} if source == "model" else None,
+        "warnings": warnings,
     }
 
 

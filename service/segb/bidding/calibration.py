@@ -5,7 +5,10 @@ import numpy as np
 from segb.bidding.records import Field, Floats
 
 EXPECTED_BIAS = 0.25  # the prior deviation of real over expected conversions
-BUDGET_DOUBT = 0.08  # noise assumed before any is seen, as a share of budget / target
+PRIOR_NOISE = (
+    0.08  # assumed before any is seen, as a share of the conversions that a period's spend should buy
+)
+SETTLED_READINGS = 8  # after which their own scatter takes over from that assumption
 LIMITS = (0.25, 4.0)
 
 
@@ -27,10 +30,14 @@ def calibration(records: Floats) -> Floats:
     gained, due = np.moveaxis(np.diff(known, axis=1, prepend=0.0), 2, 0)
     rate = np.divide(conversions, matured, out=np.ones(len(records)), where=matured > 1e-100)
     readings = np.maximum((due != 0).sum(axis=1), 1)
+    request = records[:, -1]
+    time = np.maximum(request[:, Field.STEP], 1) / request[:, Field.STEPS]
+    period_spend = np.minimum(request[:, Field.COST] / time, request[:, Field.BUDGET])
     noise = (
         ((gained - rate[:, None] * due) ** 2).sum(axis=1)
         + (EXPECTED_BIAS * matured / readings) ** 2  # a few readings cannot show their own scatter
-        + (BUDGET_DOUBT * records[:, -1, Field.BUDGET] / records[:, -1, Field.TARGET_CPA]) ** 2
+        + (PRIOR_NOISE * period_spend / request[:, Field.TARGET_CPA]) ** 2
+        * np.minimum(1, SETTLED_READINGS / readings) ** 2
         # Until the first conversion the residuals cannot show its size, so take it for a count.
         + np.where(conversions == 0, matured, 0.0)
     )

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -11,9 +12,12 @@ from numpy.typing import NDArray
 
 from segb.bidding import guardrails
 from segb.bidding.features import PLANNED, Observation, Singles, observe, returns_to_go
+from segb.bidding.late_totals import fill_late_totals
 from segb.bidding.pacing import pace
-from segb.bidding.records import Field, Floats
+from segb.bidding.records import Field, Flags, Floats
 from segb.bidding.timeline import TICKS
+
+RUN_TAG = re.compile(r"^(replay:)[0-9a-f]{8}:")  # keeps two replays of one period apart on a server
 
 
 class Model(Protocol):
@@ -38,16 +42,20 @@ class Decisions:
     source: NDArray[np.str_]  # model, fallback or guardrail
     reason: NDArray[np.str_]  # empty where the model answered
     planned_budget: Floats  # what the planner expects to be left after the step; NaN unless it answered
+    cost_estimated: Flags = field(
+        default_factory=lambda: np.zeros(0, bool)
+    )  # the engine's cost is late, and the rest of it was held back
 
 
 def noise_seed(campaign_id: str, period_id: str, step: int) -> int:
     """The planner's seed. It is the same in every process, so that every replica gives one answer."""
-    name = json.dumps([campaign_id, period_id, step]).encode()
+    name = json.dumps([campaign_id, RUN_TAG.sub(r"\1", period_id), step]).encode()
     return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
 
 
 def decide(records: Floats, model: Model, seeds: Sequence[int]) -> Decisions:
     """The model's decisions. The controller answers for a campaign whose output is not finite."""
+    records, estimated = fill_late_totals(records)
     observation = observe(records, model.context)
     returns = returns_to_go(observation.scores, model.target_return)
     plan, action = model.infer(observation.states, returns, seeds)
@@ -59,21 +67,16 @@ def decide(records: Floats, model: Model, seeds: Sequence[int]) -> Decisions:
     tick_spend = observation.feature("budget_left") - plan[:, PLANNED.index("budget_left")]
     step_spend = tick_spend * request[:, Field.BUDGET] * TICKS / request[:, Field.STEPS]
     planned_budget = remaining - np.clip(step_spend, 0.0, guardrails.spend_cap(request))
-    return guard(records, observation, chosen, np.where(sound, "", "model_not_finite"), planned_budget)
+    reasons = np.where(sound, "", "model_not_finite")
+    return replace(guard(records, observation, chosen, reasons, planned_budget), cost_estimated=estimated)
 
 
 def fall_back(records: Floats, reason: str) -> Decisions:
     """The pacing controller's decisions. A history of the request alone is enough."""
-    observation = observe(records, 1)
-    count = len(records)
-    return guard(records, observation, pace(observation), np.full(count, reason), np.full(count, np.nan))
-
-
-def stop_reason(request: Floats) -> NDArray[np.str_]:
-    """Why a campaign must not bid at all, or an empty string."""
-    spent = np.where(guardrails.remaining_budget(request) <= 0, "budget_spent", "")
-    paused = np.where(request[:, Field.MAX_MULTIPLIER] == 0, "paused", spent)
-    return np.where(request[:, Field.STEP] >= request[:, Field.STEPS], "closed", paused)
+    records, estimated = fill_late_totals(records)
+    observation, count = observe(records, 1), len(records)
+    decisions = guard(records, observation, pace(observation), np.full(count, reason), np.full(count, np.nan))
+    return replace(decisions, cost_estimated=estimated)
 
 
 def guard(
@@ -84,7 +87,7 @@ def guard(
     planned_budget: Floats,
 ) -> Decisions:
     request = records[:, -1]
-    reason = stop_reason(request)
+    reason = guardrails.stop_reason(request)
     stopped, fell_back = reason != "", fallback_reason != ""
     multiplier = guardrails.limit(observation.target_cpa * np.exp(np.minimum(action, 50.0)), records)
     return Decisions(

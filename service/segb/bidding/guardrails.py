@@ -1,14 +1,22 @@
-"""Limits that bind the model and the pacing controller alike."""
+"""Limits that bind the model and the pacing controller alike.
+
+They count time in ticks of 1/48 of the period, so that finer steps allow nothing more.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from segb.bidding.records import Field, Floats
+from segb.bidding.records import Field, Flags, Floats
+from segb.bidding.timeline import TICKS
 
 DEFAULT_CEILING = 10.0  # x target
 LEAST_MULTIPLIER = 1e-4  # x target: a live campaign always bids something
-MAX_RISE = 2.0  # from one decision to the next
-PROBE_RISE = 1.1  # the least rise while there is traffic but has never been a win
-STEP_BUDGET_SHARE = 0.3  # what one step may spend of the budget...
+MAX_RISE = 2.0  # in a tick
+PROBE_RISE = 1.1  # the least rise in a tick, while there is traffic but has never been a win
+TICK_BUDGET_SHARE = 0.3  # what a step of a tick or more may spend of the budget...
 STEP_PACE_MULTIPLE = 4.0  # ...or of an even share of what is left, if that is more
 
 
@@ -16,42 +24,107 @@ def remaining_budget(request: Floats) -> Floats:
     return np.maximum(request[:, Field.BUDGET] - request[:, Field.COST], 0.0)
 
 
+def stop_reason(request: Floats) -> NDArray[np.str_]:
+    """Why a campaign must not bid at all, or an empty string."""
+    spent = np.where(request[:, Field.COST] >= request[:, Field.BUDGET], "budget_spent", "")
+    paused = np.where(request[:, Field.MAX_MULTIPLIER] == 0, "paused", spent)
+    return np.where(request[:, Field.STEP] >= request[:, Field.STEPS], "closed", paused)
+
+
 def spend_cap(request: Floats) -> Floats:
-    remaining = remaining_budget(request)
-    even_share = remaining / np.maximum(request[:, Field.STEPS] - request[:, Field.STEP], 1)
-    allowed = np.maximum(STEP_BUDGET_SHARE * request[:, Field.BUDGET], STEP_PACE_MULTIPLE * even_share)
-    return np.minimum(remaining, allowed)
+    remaining, steps = remaining_budget(request), request[:, Field.STEPS]
+    even_share = remaining / np.maximum(steps - request[:, Field.STEP], 1)
+    burst = TICK_BUDGET_SHARE * np.minimum(TICKS / steps, 1) * request[:, Field.BUDGET]
+    return np.minimum(remaining, np.maximum(burst, STEP_PACE_MULTIPLE * even_share))
 
 
 def limit(multiplier: Floats, records: Floats) -> Floats:
-    """Bound the move since the last decision, then apply the campaign's floor and ceiling."""
-    request = records[:, -1]
-    target = request[:, Field.TARGET_CPA]
-    multiplier = np.maximum(_limit_move(multiplier, records), LEAST_MULTIPLIER * target)
-    given = request[:, Field.MAX_MULTIPLIER]
-    ceiling = np.where(np.isnan(given), DEFAULT_CEILING * target, given)
-    # A floor that the user set outranks the default ceiling.
-    return np.fmax(np.minimum(multiplier, ceiling), request[:, Field.MIN_MULTIPLIER])
+    """A later rule overrides an earlier one."""
+    request, past = records[:, -1], _Past(records)
+    multiplier = np.minimum(np.maximum(multiplier, _probe(past)), _highest_rise(past))
+    multiplier = np.maximum(multiplier, LEAST_MULTIPLIER * request[:, Field.TARGET_CPA])
+    multiplier = np.minimum(multiplier, _ceiling(request))
+    return np.fmax(multiplier, request[:, Field.MIN_MULTIPLIER])
 
 
-def _limit_move(multiplier: Floats, records: Floats) -> Floats:
-    request = records[:, -1]
-    target = request[:, Field.TARGET_CPA]
-    earlier = records[..., Field.STEP] < request[:, None, Field.STEP]
-    live = earlier & (records[..., Field.MULTIPLIER] > 0)
-    last_live = records.shape[1] - 1 - live[:, ::-1].argmax(axis=1)
-    last = records[np.arange(len(records)), last_live]
-    has_bid = live.any(axis=1)
-    previous = np.where(has_bid, last[:, Field.MULTIPLIER] / last[:, Field.TARGET_CPA], 1.0) * target
+@dataclass(frozen=True)
+class _Past:
+    """The campaign's earlier bids above 0, which the next may not leave too far behind."""
 
-    # Steps without traffic, or without a bid, say nothing about the market.
-    seen = np.where(has_bid, last[:, Field.OPPORTUNITIES], 0.0)
-    paused = earlier.any(axis=1) & (last_live != records.shape[1] - 2)
-    idle = (request[:, Field.STEP] > 0) & (paused | (request[:, Field.OPPORTUNITIES] <= seen))
-    topped_up = request[:, Field.BUDGET] > last[:, Field.BUDGET]
+    records: Floats
+
+    @property
+    def request(self) -> Floats:
+        return self.records[:, -1]
+
+    @cached_property
+    def age(self) -> Floats:
+        """Of each record, in ticks."""
+        time = self.records[..., Field.STEP] / self.records[..., Field.STEPS]
+        return (time[:, -1:] - time) * TICKS
+
+    @cached_property
+    def bids(self) -> Flags:
+        return (self.age > 0) & (self.records[..., Field.MULTIPLIER] > 0)
+
+    @cached_property
+    def has_bid(self) -> Flags:
+        return np.asarray(self.bids.any(axis=1))
+
+    @cached_property
+    def last_index(self) -> NDArray[np.intp]:
+        return _last_true(self.bids)
+
+    @cached_property
+    def last(self) -> Floats:
+        return self.records[np.arange(len(self.records)), self.last_index]
+
+    @cached_property
+    def last_multiplier(self) -> Floats:
+        return self.rescaled(self.last)
+
+    @cached_property
+    def is_idle(self) -> Flags:
+        """Steps without traffic, or without a bid, say nothing about the market."""
+        seen = np.where(self.has_bid, self.last[:, Field.OPPORTUNITIES], 0.0)
+        paused = (self.age[:, 0] > 0) & (self.last_index != self.records.shape[1] - 2)
+        quiet = self.request[:, Field.OPPORTUNITIES] <= seen
+        return np.asarray((self.request[:, Field.STEP] > 0) & (paused | quiet))
+
+    def rescaled(self, bid: Floats) -> Floats:
+        """Its multiplier under the present target, or the target itself before the first bid."""
+        ratio = np.where(self.has_bid, bid[:, Field.MULTIPLIER] / bid[:, Field.TARGET_CPA], 1.0)
+        return np.asarray(ratio * self.request[:, Field.TARGET_CPA])
+
+
+def _probe(past: _Past) -> Floats:
+    """Cost, and value, count as a win."""
+    has_won = past.request[:, Field.WINS : Field.EXPECTED_CONVERSIONS + 1].any(axis=1)
+    ticks = np.minimum(past.age[np.arange(len(has_won)), past.last_index], 1)
+    return np.where(past.has_bid & ~past.is_idle & ~has_won, PROBE_RISE**ticks * past.last_multiplier, 0.0)
+
+
+def _highest_rise(past: _Past) -> Floats:
+    """Measured from the bid of a tick ago, or from the first if none is so old."""
+    old = past.bids & (past.age > 1 - 1e-9)
+    start = np.where(old.any(axis=1), _last_true(old), past.bids.argmax(axis=1))
+    doubled = MAX_RISE * past.rescaled(past.records[np.arange(len(start)), start])
+    highest = np.where(past.has_bid, np.maximum(doubled, past.last_multiplier), np.inf)
+    return np.where(_has_new_settings(past), np.inf, np.where(past.is_idle, past.last_multiplier, highest))
+
+
+def _has_new_settings(past: _Past) -> Flags:
+    """The budget has grown, or a ceiling that was binding has changed."""
+    request, last = past.request, past.last
     ceiling = last[:, Field.MAX_MULTIPLIER]
     unbound = (last[:, Field.MULTIPLIER] == ceiling) & (request[:, Field.MAX_MULTIPLIER] != ceiling)
-    most = np.where(idle, previous, np.where(has_bid, MAX_RISE * previous, np.inf))
-    most[has_bid & (topped_up | unbound)] = np.inf
-    least = np.where(has_bid & ~idle & (request[:, Field.WINS] == 0), PROBE_RISE * previous, 0.0)
-    return np.clip(multiplier, least, most)
+    return np.asarray(past.has_bid & ((request[:, Field.BUDGET] > last[:, Field.BUDGET]) | unbound))
+
+
+def _ceiling(request: Floats) -> Floats:
+    given = request[:, Field.MAX_MULTIPLIER]
+    return np.where(np.isnan(given), DEFAULT_CEILING * request[:, Field.TARGET_CPA], given)
+
+
+def _last_true(flags: Flags) -> NDArray[np.intp]:
+    return np.asarray(flags.shape[1] - 1 - flags[:, ::-1].argmax(axis=1))

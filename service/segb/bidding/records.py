@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
+MAX_AMOUNT = 1e18
+
 
 class Field(IntEnum):
     """A record's columns, named as in the request."""

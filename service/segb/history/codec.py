@@ -1,6 +1,6 @@
 """A history as bytes.
 
-    checksum (8) | format version (1) | length of the origins (4) | origins, as JSON | entries
+    checksum (8) | format version (1) | length of the header (4) | header, as JSON | entries
 
 The checksum covers all that follows it, so it also stands for the whole value in a compare-and-set.
 Every later format keeps the first two fields: that is how an older replica tells newer from damaged.
@@ -8,16 +8,19 @@ Every later format keeps the first two fields: that is how an older replica tell
 
 import hashlib
 import struct
+from collections.abc import Callable
 
 import msgspec
 import numpy as np
 
-from segb.history.entries import ENTRY, History, Origin
+from segb.bidding.resets import NOTHING
+from segb.history.entries import ENTRY, Arm, History, Origin
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CHECKSUM_BYTES = 8
-_HEADER = struct.Struct("<BI")
-_ORIGINS = msgspec.json.Decoder(tuple[Origin, ...])
+_PREFIX = struct.Struct("<BI")
+_HEADER_1 = msgspec.json.Decoder(list[tuple[str, str, str, Arm | None]])  # the origins, which had no warnings
+_HEADER_2 = msgspec.json.Decoder(tuple[tuple[Origin, ...], list[float]])  # origins, and any carried totals
 
 
 class CorruptError(Exception):
@@ -29,21 +32,34 @@ class NewerFormatError(Exception):
 
 
 def encode(history: History) -> bytes:
-    origins = msgspec.json.encode(history.origins)
-    return seal(_HEADER.pack(FORMAT_VERSION, len(origins)) + origins + history.entries.tobytes())
+    header = msgspec.json.encode([history.origins, history.carried.tolist() if history.carried.any() else []])
+    return seal(_PREFIX.pack(FORMAT_VERSION, len(header)) + header + history.entries.tobytes())
 
 
 def decode(stored: bytes) -> History:
-    """No bytes are an empty history."""
+    """As its own version wrote it. No bytes are an empty history."""
     if not stored:
         return History()
     content = unseal(stored, FORMAT_VERSION)
     try:
-        entries_start = _HEADER.size + _HEADER.unpack_from(content)[1]
-        origins = _ORIGINS.decode(content[_HEADER.size : entries_start])
-        return History(np.frombuffer(content, ENTRY, offset=entries_start), origins)
-    except (struct.error, msgspec.DecodeError, ValueError) as error:
+        version, length = _PREFIX.unpack_from(content)
+        end = _PREFIX.size + length
+        return _DECODERS[version](content[_PREFIX.size : end], content[end:])
+    except (struct.error, msgspec.DecodeError, ValueError, KeyError) as error:
         raise CorruptError from error
+
+
+def _decode_1(header: bytes, entries: bytes) -> History:
+    origins = tuple(Origin(*origin) for origin in _HEADER_1.decode(header))
+    return History(np.frombuffer(entries, ENTRY), origins)
+
+
+def _decode_2(header: bytes, entries: bytes) -> History:
+    origins, carried = _HEADER_2.decode(header)
+    return History(np.frombuffer(entries, ENTRY), origins, np.array(carried) if carried else NOTHING)
+
+
+_DECODERS: dict[int, Callable[[bytes, bytes], History]] = {1: _decode_1, 2: _decode_2}
 
 
 def seal(content: bytes) -> bytes:

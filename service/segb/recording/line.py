@@ -5,11 +5,11 @@ import msgspec
 from segb.bidding.records import FIELD_NAMES, Field
 from segb.history.entries import Decision, Question
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which added `warnings`
 
 
 def line(question: Question, decision: Decision, recorded: bool, answered_at: float) -> bytes:
-    source, reason, model_version, arm = decision.origin
+    source, reason, model_version, arm, warnings = decision.origin
     values = {
         "segb_record": FORMAT_VERSION,
         "answered_at": answered_at,
@@ -27,6 +27,7 @@ def line(question: Question, decision: Decision, recorded: bool, answered_at: fl
         "model_version": model_version,
         "split": arm and arm.split,
         "arm": arm and arm.name,
+        "warnings": warnings,
         "recorded": recorded,
     }
     return msgspec.json.encode(values) + b"\n"

@@ -1,13 +1,16 @@
 """A model bundle: an ONNX graph, its weights, and a manifest that describes and checks them."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import from_json, to_json
 
 from segb.bidding.features import FEATURES
+from segb.bidding.timeline import TICKS
 from segb.errors import SegbError
 
 FORMAT_VERSION = 2
@@ -19,6 +22,9 @@ WEIGHTS = "weights.safetensors"  # for PyTorch
 GRAPH_FILES = {1: ("planner.onnx", "policy.onnx"), 2: (GRAPH,)}
 INT8_GRAPH_FILES = {1: ("planner.int8.onnx", "policy.int8.onnx"), 2: (INT8_GRAPH,)}
 MAX_VERSION_CHARACTERS = 200
+MAX_DIFFUSION_STEPS = 1000
+MAX_MANIFEST_BYTES = 2**20
+MAX_BUNDLE_BYTES = 2**30
 STARTER = Path(__file__).parent.parent / "starter"
 
 
@@ -32,10 +38,10 @@ class Contents(BaseModel):
     format_version: int = FORMAT_VERSION
     model_version: str = Field(max_length=MAX_VERSION_CHARACTERS)
     checksums: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], str]  # SHA-256 by file name
-    features: tuple[str, ...] = FEATURES
+    features: tuple[str, ...] = FEATURES  # those that its graph reads, in its order
     feature_ranges: dict[str, tuple[float, float]] = {}  # the lowest and highest values in training
-    context: int = Field(gt=0)
-    diffusion_steps: int = Field(gt=0)
+    context: int = Field(gt=0, le=TICKS)
+    diffusion_steps: int = Field(gt=0, le=MAX_DIFFUSION_STEPS)
     target_return: float = Field(allow_inf_nan=False)
     settings: dict[str, Any]
     data_fingerprint: str
@@ -43,18 +49,22 @@ class Contents(BaseModel):
 
 
 class Manifest(Contents):
-    checksum: str  # of the other fields: a damaged target return would bid wrongly in silence
-
-    @classmethod
-    def seal(cls, contents: Contents) -> "Manifest":
-        fields = contents.model_dump_json(include=set(Contents.model_fields))
-        return cls(**contents.model_dump(exclude={"checksum"}), checksum=checksum(fields.encode()))
+    checksum: (
+        str  # of the other fields as they were stored: a damaged target return would bid wrongly in silence
+    )
 
 
 @dataclass(frozen=True)
 class Bundle:
     manifest: Manifest
     files: dict[str, bytes]  # verified, so that a later change on disk cannot slip in
+    manifest_file: bytes = b""
+
+    @classmethod
+    def seal(cls, contents: Contents, files: dict[str, bytes]) -> "Bundle":
+        stored = contents.model_dump(mode="json")
+        text = to_json(stored | {"checksum": checksum(to_json(stored))}, indent=1) + b"\n"
+        return cls(Manifest.model_validate_json(text), files, text)
 
     @property
     def has_int8(self) -> bool:
@@ -77,7 +87,7 @@ class Bundle:
 
     def contents(self) -> dict[str, bytes]:
         """Every file of its folder, the manifest last."""
-        return self.files | {MANIFEST: self.manifest.model_dump_json(indent=1).encode() + b"\n"}
+        return self.files | {MANIFEST: self.manifest_file}
 
 
 def checksum(content: bytes) -> str:
@@ -92,7 +102,7 @@ def bundle_folder(given: Path) -> Path:
 def read_bundle(folder: Path) -> Bundle:
     """Read and verify a bundle, or say what is wrong with it."""
     try:
-        text = (folder / MANIFEST).read_bytes()
+        text = _read(folder, [MANIFEST], MAX_MANIFEST_BYTES)[MANIFEST]
         version = _Versioned.model_validate_json(text).format_version
         if version not in GRAPH_FILES:
             raise SegbError(
@@ -100,10 +110,10 @@ def read_bundle(folder: Path) -> Bundle:
                 f"1 to {FORMAT_VERSION}. Upgrade segb."
             )
         manifest = Manifest.model_validate_json(text)
-        if Manifest.seal(manifest).checksum != manifest.checksum:
+        stored = from_json(text)
+        if stored.pop("checksum") != checksum(to_json(stored)):
             raise SegbError(f"The bundle in {folder} is damaged: {MANIFEST} does not match its checksum.")
-        names = {*GRAPH_FILES[version], *manifest.checksums}
-        files = {name: (folder / name).read_bytes() for name in names}
+        files = _read(folder, {*GRAPH_FILES[version], *manifest.checksums}, MAX_BUNDLE_BYTES)
     except OSError as error:
         raise SegbError(f"Cannot read the bundle in {folder}: {error.strerror}: {error.filename}") from error
     except ValidationError as error:
@@ -113,6 +123,16 @@ def read_bundle(folder: Path) -> Bundle:
     for name, content in files.items():
         if checksum(content) != manifest.checksums.get(name):
             raise SegbError(f"The bundle in {folder} is damaged: {name} does not match its checksum.")
-    if manifest.features != FEATURES:
-        raise SegbError(f"The bundle in {folder} was trained on other features than this segb computes.")
-    return Bundle(manifest, files)
+    if unknown := set(manifest.features) - set(FEATURES):
+        raise SegbError(
+            f"The bundle in {folder} reads the feature {min(unknown)!r}, which this segb lacks. Upgrade segb."
+        )
+    return Bundle(manifest, files, text)
+
+
+def _read(folder: Path, names: Collection[str], limit: int) -> dict[str, bytes]:
+    if sum((folder / name).stat().st_size for name in names) > limit:
+        raise SegbError(
+            f"The bundle in {folder} is too large: {', '.join(sorted(names))} may take {limit:,} bytes."
+        )
+    return {name: (folder / name).read_bytes() for name in names}

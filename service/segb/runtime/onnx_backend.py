@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 from onnxruntime import InferenceSession, OrtValue, SessionOptions
 
-from segb.bidding.features import PLANNED
+from segb.bidding.features import FEATURES, INDEX
 from segb.errors import SegbError
 from segb.runtime.batch_sizes import run_padded
 from segb.runtime.bundle import Bundle
@@ -35,7 +35,7 @@ class OnnxBackend:
         int8 = self.cpu_precision == "int8"
         graph = partial(_run, _session(self._bundle.graph(int8=int8), self._options(), CPU))
         # int8 scales its activations over the whole batch, so one campaign would move another's bid.
-        return partial(run_padded, {1: graph}) if int8 else graph
+        return self._on_its_features(partial(run_padded, {1: graph}) if int8 else graph)
 
     def gpu_graph(self, example: Inputs, precision: str) -> Graph:
         if CUDA not in onnxruntime.get_available_providers():
@@ -47,13 +47,25 @@ class OnnxBackend:
         if CUDA not in session.get_providers():
             first = complaints.getvalue().partition("\n")[0]
             raise SegbError(f"the CUDA provider did not load. Install the `gpu` extra. {first}".strip())
-        return BoundGraph(session, example, "cuda")
+        return self.bind(session, example, "cuda")
+
+    def bind(self, session: InferenceSession, example: Inputs, memory: str) -> Graph:
+        graph = self._on_its_features(BoundGraph(session, len(example.states), memory))
+        graph(example)  # the first run captures
+        return graph
 
     def fixed_session(self, size: int, provider: str | tuple[str, dict[str, str]]) -> InferenceSession:
         """A session for each size, so that no two CUDA graphs share a buffer."""
         options = self._options()
         options.add_free_dimension_override_by_name(BATCH_AXIS, size)
         return _session(self._bundle.graph(), options, provider)
+
+    def _on_its_features(self, graph: Graph) -> Graph:
+        """Inputs hold all of today's features. An older bundle reads those that it names."""
+        if (features := self._bundle.manifest.features) == FEATURES:
+            return graph
+        columns = [INDEX[name] for name in features]
+        return lambda inputs: graph(inputs._replace(states=inputs.states.take(columns, axis=2)))
 
     def _options(self) -> SessionOptions:
         options = SessionOptions()
@@ -65,18 +77,20 @@ class OnnxBackend:
 class BoundGraph:
     """A session whose inputs and outputs stay at fixed addresses in `memory`, as a CUDA graph needs."""
 
-    def __init__(self, session: InferenceSession, example: Inputs, memory: str) -> None:
-        size = len(example.states)
+    def __init__(self, session: InferenceSession, size: int, memory: str) -> None:
         self._session, self._binding = session, session.io_binding()
+        shapes = {end.name: end.shape[1:] for end in (*session.get_inputs(), *session.get_outputs())}
         self._inputs, self._outputs = (
-            [OrtValue.ortvalue_from_shape_and_type(shape, np.float32, memory) for shape in shapes]
-            for shapes in ([values.shape for values in example], [(size, len(PLANNED)), (size,)])
+            [
+                OrtValue.ortvalue_from_shape_and_type([size, *shapes[name]], np.float32, memory)
+                for name in names
+            ]
+            for names in (Inputs._fields, Outputs._fields)
         )
         for name, placed in zip(Inputs._fields, self._inputs, strict=True):
             self._binding.bind_ortvalue_input(name, placed)
         for name, placed in zip(Outputs._fields, self._outputs, strict=True):
             self._binding.bind_ortvalue_output(name, placed)
-        self(example)  # the first run captures
 
     def __call__(self, inputs: Inputs) -> Outputs:
         for placed, values in zip(self._inputs, inputs, strict=True):

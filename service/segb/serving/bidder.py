@@ -72,7 +72,8 @@ class Bidder:
             if history is None:
                 return await self._unrecorded(question, History(), "history_newer")
             if history.is_ahead_of(question):
-                return Stale(history.latest_step, history.latest_revision)
+                stop = await self.answer_if_stopped(question)
+                return stop or Stale(history.latest_step, history.latest_revision)
             if history.already_answered(question):
                 return Answer(history.decision(-1), recorded=True)
 
@@ -90,7 +91,7 @@ class Bidder:
             stored = theirs
 
     async def answer_if_stopped(self, question: Question) -> Answer | None:
-        """Without the store. Even under overload, a campaign that must stop has to hear so."""
+        """Without the store. Even under overload or out of turn, a campaign that must stop has to hear so."""
         return await self._unrecorded(question, History(), STOPPED) if question.must_stop else None
 
     async def _decide(self, question: Question, history: History, deadline: Deadline) -> Decision:
@@ -102,19 +103,20 @@ class Bidder:
         else:
             decision = await inference.decide(records, _seed(question), deadline.decide_by)
         self._deciding_seconds.observe(time.perf_counter() - began)
-        return _in_arm(decision, arm)
+        return _labelled(decision, arm, history, question)
 
     async def _unrecorded(self, question: Question, history: History, reason: str) -> Answer:
         inference, _, arm = self._follower.lineup.seat(question.campaign_id, history)
         decision = await inference.fall_back(history.records_for(question), reason)
         # Without its history, a period's arm is not known.
-        decision = _in_arm(decision, arm if len(history.entries) else None)
+        decision = _labelled(decision, arm if len(history.entries) else None, history, question)
         return self._serve(question, history, Answer(decision, recorded=False))
 
     def _serve(self, question: Question, history: History, answer: Answer) -> Answer:
         """Every new decision passes here once, on its way out."""
         decision = answer.decision
-        watch_decision(self._metrics, question, history, decision)
+        if not question.is_replay:
+            watch_decision(self._metrics, question, history, decision)
         if self._recorder:
             self._recorder.add(question, decision, answer.recorded)
         shadow = self._follower.lineup.shadow
@@ -127,5 +129,8 @@ def _seed(question: Question) -> int:
     return noise_seed(question.campaign_id, question.period_id, question.step)
 
 
-def _in_arm(decision: Decision, arm: Arm | None) -> Decision:
-    return replace(decision, origin=decision.origin._replace(arm=arm)) if arm else decision
+def _labelled(decision: Decision, arm: Arm | None, history: History, question: Question) -> Decision:
+    origin = decision.origin._replace(arm=arm)
+    if history.carried_into(question).any():
+        origin = origin._replace(warnings=("totals_reset", *origin.warnings))
+    return replace(decision, origin=origin)

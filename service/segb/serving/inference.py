@@ -67,13 +67,16 @@ class Inference:
 
 def _split(decisions: Decisions, model_version: str) -> list[Decision]:
     return [
-        Decision(multiplier, spend_cap, planned_budget, Origin(source, reason, model_version))
-        for multiplier, spend_cap, planned_budget, source, reason in zip(
+        Decision(
+            multiplier, cap, planned, Origin(source, reason, model_version, None, ("cost_estimated",) * late)
+        )
+        for multiplier, cap, planned, source, reason, late in zip(
             decisions.multiplier.tolist(),
             decisions.spend_cap.tolist(),
             decisions.planned_budget.tolist(),
             decisions.source.tolist(),
             decisions.reason.tolist(),
+            decisions.cost_estimated.tolist(),
             strict=True,
         )
     ]

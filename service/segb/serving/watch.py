@@ -55,7 +55,7 @@ def watch_decision(metrics: Metrics, question: Question, history: History, decis
     asked = question.record.tolist()
     step, budget, target = asked[Field.STEP], asked[Field.BUDGET], asked[Field.TARGET_CPA]
     cost, expected = asked[Field.COST], asked[Field.EXPECTED_CONVERSIONS]
-    source, _, version, _ = decision.origin
+    source, version = decision.origin.source, decision.origin.model_version
     if source != "guardrail":
         metrics.multiplier.labels(source, version).observe(decision.multiplier / target)
     if step and budget:

@@ -8,13 +8,13 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load
 
-from segb.bidding.features import Singles
+from segb.bidding.features import FEATURES, Singles
 from segb.errors import SegbError
 from segb.runtime.bundle import WEIGHTS, Bundle
 from segb.runtime.model import Inputs, Outputs, planner_noise
 from segb_training.models.planner import Planner
 from segb_training.models.policy import Policy
-from segb_training.settings import Settings
+from segb_training.settings import Settings, networks_of
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,35 @@ def restore_model(bundle: Bundle, device: torch.device, settings: Settings | Non
     if WEIGHTS not in bundle.files:
         raise SegbError(f"The bundle {version} has no {WEIGHTS}, which PyTorch needs.")
     try:
-        used = settings or Settings.model_validate(bundle.manifest.settings)
+        used = settings or networks_of(bundle.manifest.settings)
         with torch.device("meta"):  # takes no memory, whatever sizes the settings claim
             model = TorchModel(Planner(used.planner), Policy(used.policy), bundle.manifest.target_return)
-        model.networks().load_state_dict(load(bundle.files[WEIGHTS]), assign=True)
-    except (RuntimeError, SafetensorError, ValidationError) as error:
+        model.networks().load_state_dict(
+            _on_todays_features(load(bundle.files[WEIGHTS]), bundle.manifest.features), assign=True
+        )
+    except (KeyError, RuntimeError, SafetensorError, ValidationError) as error:
         cause = "--set cannot change the networks' sizes" if settings else "the bundle is damaged"
         raise SegbError(f"The weights of {version} do not fit its settings: {cause}.") from error
     model.networks().to(device)
     return model
+
+
+def _on_todays_features(weights: dict[str, torch.Tensor], features: Sequence[str]) -> dict[str, torch.Tensor]:
+    """A feature that the bundle does not name starts with a weight of 0, so the model bids as it did."""
+
+    def widened(name: str, old: Sequence[str], new: Sequence[str], filler: float = 0.0) -> torch.Tensor:
+        padded = torch.nn.functional.pad(weights[name], (0, 1), value=filler)
+        return padded.index_select(
+            -1, torch.tensor([old.index(each) if each in old else len(old) for each in new])
+        )
+
+    columns = {
+        "planner.encoder.embed.weight": (features[:-1], FEATURES[:-1]),  # the last is its attribute
+        "policy.encoder.embed.weight": ([*features, "return"], [*FEATURES, "return"]),
+        "policy.direct.weight": (features, FEATURES),
+    }
+    changed = {name: widened(name, *names) for name, names in columns.items()}
+    for network in ("planner", "policy"):
+        for name, filler in ((f"{network}.standardise.mean", 0.0), (f"{network}.standardise.deviation", 1.0)):
+            changed[name] = widened(name, features, FEATURES, filler)
+    return weights | changed

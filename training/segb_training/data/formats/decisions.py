@@ -1,9 +1,15 @@
 """The service's record of its decisions, to the steps table.
 
 A step's outcome is the growth in the running totals from its request to the next one. The request's own
-totals are kept too, in the `sent_` columns, so that the features can be made again as they were served.
+totals, as believed, are kept too in the `sent_` columns, so that the served features can be made again.
 """
 
+from itertools import pairwise
+
+import numpy as np
+
+from segb.bidding.records import FIELD_NAMES, TOTALS, Field, Floats
+from segb.bidding.resets import NOTHING, carried_totals
 from segb.errors import SegbError
 from segb.history.entries import REPLAY_PREFIX
 from segb.recording.line import FORMAT_VERSION
@@ -23,6 +29,7 @@ from segb_training.data.reading.logs import Logs
 from segb_training.data.tables import FORECASTS, SENT_TOTALS, STEP_TOTALS
 
 LATEST_START = 0.25  # of a period. More than that, spread evenly, would be traffic that never was
+_READ_FOR_RESETS = ("step", "steps", "budget", *SENT_TOTALS)
 
 DECISIONS = LogFormat(
     "decision records",
@@ -32,6 +39,7 @@ DECISIONS = LogFormat(
         *(Column(name, whole_number(0, MOST_STEPS)) for name in ("step", "steps")),
         Column("answered_at", AMOUNT),
         Column("recorded", FLAG),
+        Column("revision", AMOUNT, required=False),
         Column("budget", AMOUNT),
         Column("target_cpa", POSITIVE),
         Column("multiplier", AMOUNT),
@@ -47,6 +55,8 @@ def add_tables(logs: Logs) -> None:
         replays = f"FROM records WHERE starts_with(period_id, '{REPLAY_PREFIX}')"
         logs.note(replays, "Decisions of replays and load tests, left out (--with-replays keeps them)")
         logs.connection.execute(f"DELETE {replays}")
+    _part_reused_ids(logs)
+    _carry_over_resets(logs)
     _choose_requests(logs)
     headless = f"""SELECT campaign_id, period_id FROM requests GROUP BY ALL
         HAVING min(step) > {LATEST_START} * max(steps) AND arg_min(opportunities, step) > 0"""
@@ -96,13 +106,90 @@ def add_tables(logs: Logs) -> None:
     )
 
 
+def _part_reused_ids(logs: Logs) -> None:
+    """A server refuses to go back, so a recorded request that does had a new history, after a DELETE or an
+    expiry. The same holds for a return to step 0. Each such period's id gains the time at which it began."""
+    logs.connection.execute("""
+        CREATE OR REPLACE TABLE records AS
+        WITH marked AS (
+            SELECT *, coalesce(revision, 0) AS turn,
+                lag(if(recorded, (turn, step), NULL) IGNORE NULLS) OVER period AS before,
+                recorded AND before IS NOT NULL
+                    AND ((turn, step) < before OR (step = 0 AND before[2] > 0)) AS begins
+            FROM records WINDOW period AS (PARTITION BY campaign_id, period_id ORDER BY answered_at, step)
+        ), numbered AS (
+            SELECT *, count(*) FILTER (begins) OVER period AS use,
+                bool_or(begins) OVER (PARTITION BY campaign_id, period_id) AS reused
+            FROM marked WINDOW period AS (PARTITION BY campaign_id, period_id ORDER BY answered_at, step)
+        )
+        SELECT * EXCLUDE (turn, before, begins, use) REPLACE (
+            if(reused, period_id || strftime(make_timestamp(
+                (1e6 * min(answered_at) OVER (PARTITION BY campaign_id, period_id, use))::BIGINT
+            ), '@%Y-%m-%dT%H:%M:%S.%fZ'), period_id) AS period_id
+        )
+        FROM numbered
+    """)
+    logs.note(
+        "SELECT DISTINCT campaign_id, period_id FROM records WHERE reused",
+        "Campaign periods that shared an id, kept apart by the time at which they began",
+    )
+
+
+def _carry_over_resets(logs: Logs) -> None:
+    """The totals that the server believed, by its own rule, in the periods whose traffic ever fell."""
+    numbers = ", ".join(f"coalesce({name}, 'NaN'::DOUBLE) AS {name}" for name in _READ_FOR_RESETS)
+    rows = logs.connection.execute(f"""
+        SELECT rowid AS row, coalesce(revision, 0) AS revision, {numbers},
+            dense_rank() OVER (ORDER BY campaign_id, period_id) AS period
+        FROM records SEMI JOIN (
+            FROM records QUALIFY opportunities < lag(opportunities) OVER (
+                PARTITION BY campaign_id, period_id ORDER BY answered_at, step)
+        ) USING (campaign_id, period_id)
+        ORDER BY period, answered_at, step
+    """).fetchnumpy()
+    unknown = np.full(len(rows["row"]), np.nan)
+    records = np.column_stack([rows[name] if name in _READ_FOR_RESETS else unknown for name in FIELD_NAMES])
+    lost = np.zeros(len(records), bool)
+    for start, stop in pairwise([*np.flatnonzero(np.diff(rows["period"], prepend=0)), len(records)]):
+        lost[start:stop] = _believe(records[start:stop], rows["revision"][start:stop])
+    totals = dict(zip(SENT_TOTALS, records[:, TOTALS].T.copy(), strict=True))
+    logs.connection.register("believed", {"row": rows["row"], "lost": lost, **totals})
+    changes = ", ".join(f"{name} = believed.{name}" for name in SENT_TOTALS)
+    logs.note(
+        "SELECT DISTINCT campaign_id, period_id FROM records JOIN believed ON records.rowid = row "
+        "WHERE believed.cost > records.cost",
+        "Campaign periods whose totals were reset, with what they had counted carried forward",
+    )
+    logs.connection.execute(f"UPDATE records SET {changes} FROM believed WHERE records.rowid = row")
+    logs.connection.execute("DELETE FROM records WHERE rowid IN (SELECT row FROM believed WHERE lost)")
+
+
+def _believe(records: Floats, revisions: Floats) -> list[bool]:
+    """Mends one period's totals in place. Returns which requests tell nothing: those of a reset that the true
+    totals later ended, and any other before the last whose totals are all 0."""
+    carried, lost, reset_at = NOTHING, [False] * len(records), 1
+    for index in range(1, len(records)):
+        is_truth = revisions[index] > revisions[:index].max()
+        carried = NOTHING if is_truth else carried_totals(records[:index], carried, records[index])
+        if carried.any():
+            lost[index] = records[index, Field.OPPORTUNITIES] == 0 and index < len(records) - 1
+        else:
+            lost[reset_at:index], reset_at = [True] * (index - reset_at), index + 1
+        records[index, TOTALS] += carried
+    return lost
+
+
 def _choose_requests(logs: Logs) -> None:
-    """For each step, the request that the history kept: the latest that was recorded."""
+    """For each step, the request that the history kept: the latest that was recorded, unless a higher
+    revision went back to before it."""
     logs.connection.execute("""
         CREATE TABLE requests AS
         FROM (
             FROM records
-            QUALIFY steps = arg_max(steps, answered_at) OVER (PARTITION BY campaign_id, period_id)
+            WINDOW period AS (PARTITION BY campaign_id, period_id),
+                later AS (period ORDER BY answered_at DESC)
+            QUALIFY steps = arg_max(steps, (recorded, answered_at)) OVER period
+                AND step <= coalesce(min(step) FILTER (recorded) OVER later, step)
         )
         QUALIFY row_number() OVER (
             PARTITION BY campaign_id, period_id, step ORDER BY recorded DESC, answered_at DESC, digest

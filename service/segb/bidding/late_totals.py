@@ -1,0 +1,65 @@
+"""Totals that reach the engine later than the rest, estimated from those that have come."""
+
+import numpy as np
+
+from segb.bidding.records import MAX_AMOUNT, Field, Flags, Floats
+
+OUTCOMES = slice(Field.WINS, Field.EXPECTED_CONVERSIONS + 1)  # wins, cost and value, which move together
+MARGIN = 1.05  # on spend not yet reported
+# Costs that scatter more than this about their estimates are billed by the click, and are not late.
+LUMPY_SCATTER, LEAST_REPORTS = 0.5, 3
+
+
+def fill_late_totals(records: Floats) -> tuple[Floats, Flags]:
+    """The records with late wins, value and cost estimated; and whose present cost is an estimate."""
+    moved = np.diff(records[..., OUTCOMES], axis=1, prepend=0.0) != 0
+    late = ((moved[..., 0] != moved[..., 1]) | (moved[..., 0] != moved[..., 2])).any(axis=1)
+    if not late.any():
+        return records, late
+    filled = records.copy()
+    filled[late] = _filled(records[late])
+    return filled, filled[:, -1, Field.COST] > records[:, -1, Field.COST]
+
+
+@np.errstate(all="ignore")
+def _filled(records: Floats) -> Floats:
+    wins, cost, value = np.moveaxis(records[..., OUTCOMES], 2, 0).copy()
+    request = records[:, -1:]
+    target = request[..., Field.TARGET_CPA]
+    mean_pvalue = request[..., Field.PVALUE_SUM] / request[..., Field.OPPORTUNITIES]
+
+    # Cost counts as a win. Until wins are reported, it is taken to have bought average traffic.
+    value_for_cost = np.where(value[:, -1:] > 0, value[:, -1:] / cost[:, -1:], 1 / target)
+    records[..., Field.WINS] = wins = _follow(wins, cost, value_for_cost / mean_pvalue)
+    records[..., Field.EXPECTED_CONVERSIONS] = value = _follow(value, wins, mean_pvalue)
+
+    # Cost follows the sum of the winning bids. Until it is reported, it is taken to be all of that.
+    served = np.roll(records[..., Field.MULTIPLIER], 1, axis=1)
+    bids = (np.where(served > 0, served, target) * np.maximum(np.diff(value, prepend=0.0), 0)).cumsum(axis=1)
+    estimate = _follow(cost, bids, np.ones_like(target), MARGIN)
+    records[..., Field.COST] = np.where(_is_lumpy(cost, bids)[:, None], cost, estimate)
+    return records
+
+
+def _follow(total: Floats, leader: Floats, first_ratio: Floats, margin: float = 1.0) -> Floats:
+    """Between its reports, a total grows in step with its leader, at the ratio that the reports show."""
+    reported, led = _reports(total, leader)
+    ratio = np.where(led[:, -1:] > 0, total[:, -1:] / led[:, -1:], first_ratio)
+    unreported = np.nan_to_num(margin * ratio * np.maximum(leader - led, 0), posinf=0.0)
+    # An estimate stays under any later report, which would otherwise look like a refund.
+    later = np.minimum.accumulate(np.where(reported, total, MAX_AMOUNT)[:, ::-1], axis=1)[:, ::-1]
+    return np.asarray(np.maximum(np.minimum(total + unreported, later), total))
+
+
+def _is_lumpy(cost: Floats, bids: Floats) -> Flags:
+    reported, led = _reports(cost, bids)
+    expected = np.diff(led, prepend=0.0) * cost[:, -1:] / led[:, -1:]
+    missed = np.diff(cost, prepend=0.0) - expected
+    scatters = (missed**2).sum(axis=1) > LUMPY_SCATTER**2 * (expected**2).sum(axis=1)
+    return np.asarray(scatters & (reported.sum(axis=1) >= LEAST_REPORTS))
+
+
+def _reports(total: Floats, leader: Floats) -> tuple[Flags, Floats]:
+    """Where the total moved, and where its leader stood at the latest such record."""
+    reported = np.diff(total, prepend=0.0) != 0
+    return reported, np.maximum.accumulate(leader * reported, axis=1)
