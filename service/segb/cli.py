@@ -112,7 +112,7 @@ def serve(
         int, typer.Option(envvar="SEGB_MAX_PENDING", min=1, help="Bids a worker holds before it answers 503.")
     ] = DEFAULTS.max_pending,
 ) -> None:
-    """Answer POST /bid. SEGB_API_KEY sets a bearer key."""
+    """Answer POST /bid. SEGB_API_KEY is the ad engine's key. Changing models takes SEGB_ADMIN_KEY."""
     from segb.server import run  # the other commands need no web server
 
     run(
@@ -135,6 +135,7 @@ def serve(
             history_ttl_seconds=history_ttl_seconds,
             max_pending=max_pending,
             api_key=read_secret("SEGB_API_KEY"),
+            admin_key=read_secret("SEGB_ADMIN_KEY"),
         )
     )
 

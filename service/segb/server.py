@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import signal
 import sys
-from ipaddress import ip_address
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
@@ -16,7 +15,9 @@ from fastapi import FastAPI
 from pydantic import TypeAdapter
 from uvicorn.config import STARTUP_FAILURE
 
+from segb.api.access import is_loopback
 from segb.api.app import create_app
+from segb.api.connections import LimitedConnection, raise_open_file_limit
 from segb.errors import SegbError
 from segb.history.redis_store import RedisStore
 from segb.history.sqlite_store import SqliteStore
@@ -38,9 +39,12 @@ logger = logging.getLogger(__name__)
 
 
 def run(settings: Settings) -> None:
-    if not settings.api_key and not _is_loopback(settings.host):
+    if not settings.api_key and not is_loopback(settings.host):
         raise SegbError(f"Listening on {settings.host!r} would let others set bids. Set SEGB_API_KEY first.")
+    if settings.admin_key and settings.admin_key == settings.api_key:
+        raise SegbError("SEGB_ADMIN_KEY must differ from SEGB_API_KEY, or the ad engine could deploy models.")
     logging.config.dictConfig(log_config())
+    raise_open_file_limit()
     if settings.workers == 1:
         listen(build(settings, settings.load(read_bundle(settings.model))), settings)
         return
@@ -92,6 +96,8 @@ def listen(app: FastAPI | str, settings: Settings) -> None:
         host=settings.host,
         port=settings.port,
         workers=settings.workers,
+        http=LimitedConnection,
+        ws="none",  # an upgraded connection would leave those limits behind
         access_log=False,
         proxy_headers=False,  # nothing reads the client's address
         server_header=False,
@@ -107,10 +113,3 @@ def _stop_with_the_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os.kill(os.getpid(), signal.SIGTERM)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -32,6 +32,7 @@ class Settings:
     history_ttl_seconds: int = 48 * 3600
     max_pending: int = 1024
     api_key: str | None = field(default=None, repr=False)
+    admin_key: str | None = field(default=None, repr=False)
 
     @property
     def models_folder(self) -> Path:

@@ -47,7 +47,8 @@ def service(state_dir, model=None, bundle=STARTER, **changes):
     """`bundle` is what `--model` named. It is never read, since `model` stands for it."""
     generous = {"deadline_ms": 30_000, "batch_deadline_ms": 120_000}
     settings = Settings(model=bundle, state_dir=state_dir, **(generous | changes))
-    with TestClient(create_app(settings, model or ToyModel(), open_store(settings))) as client:
+    app = create_app(settings, model or ToyModel(), open_store(settings))
+    with TestClient(app, base_url="http://localhost") as client:
         yield client
 
 

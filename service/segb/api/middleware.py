@@ -1,28 +1,23 @@
 """What every request passes through. These are plain ASGI, which costs far less than BaseHTTPMiddleware."""
 
-import hmac
 import time
 from dataclasses import dataclass
 from itertools import product
 
 from fastapi import FastAPI
-from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from segb.api.access import Access
 from segb.api.bid_routes import BODY_LIMITS, BidShortcut
 from segb.api.bids import Bids
 from segb.serving.metrics import Metrics
 from segb.settings import Settings
 
-OPEN_PATHS = {"/healthz", "/readyz", "/metrics"}
-
 
 def add_middleware(app: FastAPI, settings: Settings, bids: Bids, metrics: Metrics) -> None:
     """The last one added is the first to see a request."""
     app.add_middleware(BidShortcut, bids=bids)
-    if settings.api_key:
-        app.add_middleware(RequireKey, key=settings.api_key)
+    app.add_middleware(Access, api_key=settings.api_key, admin_key=settings.admin_key)
     app.add_middleware(KeepEscapes)
     app.add_middleware(TimeRequests, metrics=metrics)
 
@@ -37,25 +32,6 @@ class KeepEscapes:
         if scope["type"] == "http":
             scope["path"] = scope["raw_path"].decode(errors="replace")
         await self.app(scope, receive, send)
-
-
-@dataclass
-class RequireKey:
-    """Refuses before the body is read."""
-
-    app: ASGIApp
-    key: str
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in OPEN_PATHS or self._holds_key(Headers(scope=scope)):
-            await self.app(scope, receive, send)
-        else:
-            refusal = JSONResponse({"detail": "Send the bearer key."}, 401, {"WWW-Authenticate": "Bearer"})
-            await refusal(scope, receive, send)
-
-    def _holds_key(self, headers: Headers) -> bool:
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and hmac.compare_digest(token.encode("latin-1"), self.key.encode())
 
 
 @dataclass
