@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from textwrap import dedent
 from threading import Thread
 
 import httpx
@@ -17,6 +18,7 @@ import pytest
 from loadtest.processes import HOST
 from segb.auctionnet import SegbStrategy
 from segb.client import BidRequest, Client, RefusedError, StaleError, Totals, UnavailableError
+from segb.errors import SegbError
 from tests.api.service import totals
 from tests.servers import segb_server
 
@@ -94,7 +96,7 @@ def test_the_example_engine_spends_its_budget_within_its_target(url):
     assert 0.8 * budget < spent <= budget and spent / conversions < 22
 
 
-def auctionnet_day(strategy, offline, shown_share=1.0):
+def auctionnet_day(strategy, offline, shown_share=1.0, forget=False):
     """The two harnesses hand their histories over in different ways."""
     rng, history, multipliers, value = np.random.default_rng(0), [[] for _ in range(5)], [], 0
     strategy.budget, strategy.cpa = 3000, 100
@@ -102,6 +104,8 @@ def auctionnet_day(strategy, offline, shown_share=1.0):
     for step in range(48):
         pvalues, prices = rng.uniform(1e-4, 1e-3, 10_000), rng.lognormal(-2.3, 0.4, 10_000)
         bids = strategy.bidding(step, pvalues, pvalues / 10, *history)
+        if forget:
+            history = [[None] * step for _ in history]
         won = (bids >= prices) & ((prices * (bids >= prices)).cumsum() <= strategy.remaining_budget)
         shown = won & (rng.random(10_000) < shown_share)
         converted = shown & (rng.random(10_000) < pvalues)
@@ -122,3 +126,40 @@ def test_the_adapter_bids_alike_in_both_of_auctionnets_harnesses():
     for _, spent, value in (full, auctionnet_day(strategy, False, shown_share=0.6)):
         assert 2700 < spent <= 3000 and spent / value < 110
     assert len(strategy.bidding(0, [], [], [], [], [], [], [])) == 0
+
+
+def test_the_adapter_reads_each_step_once():
+    assert auctionnet_day(SegbStrategy(), False, forget=True) == auctionnet_day(SegbStrategy(), False)
+
+
+def test_the_adapter_starts_a_new_day_without_a_reset():
+    used = SegbStrategy()
+    auctionnet_day(used, False)
+    used.remaining_budget = used.budget
+    first_step = (0, [5e-4], [0], [], [], [], [], [])
+    assert used.bidding(*first_step) == SegbStrategy(3000, cpa=100).bidding(*first_step)
+
+
+@pytest.mark.parametrize("given", [{}, {"budget": 3000}, {"cpa": 100}, {"budget": 3000, "cpa": 0}])
+def test_the_adapter_never_bids_on_a_made_up_budget_or_cpa(given):
+    strategy = SegbStrategy(**given)
+    assert not strategy.remaining_budget < 0.1  # or else the offline evaluation would never ask it
+    with pytest.raises(SegbError, match="`budget` and `cpa`"):
+        strategy.bidding(0, [5e-4], [0], [], [], [], [], [])
+
+
+def test_the_documented_strategy_file_bids_or_else_stops_auctionnet(tmp_path):
+    page = (Path(__file__).parents[1] / "docs/engine.md").read_text()
+    snippet = re.search(r"## AuctionNet.*?```python\n(.*?)```", page, re.DOTALL)[1]
+    (tmp_path / "strategy.py").write_text(dedent(snippet))
+    harness = """
+try:
+    from strategy import PlayerBiddingStrategy
+except ImportError:
+    print("PID")
+else:
+    print(PlayerBiddingStrategy(budget=3000, cpa=100).bidding(0, [5e-4], [0], [], [], [], [], [])[0])
+"""
+    assert float(subprocess.check_output([sys.executable, "-c", harness], cwd=tmp_path)) > 0
+    bare = subprocess.run([sys.executable, "-ESc", harness], cwd=tmp_path, capture_output=True, text=True)
+    assert (bare.returncode, bare.stdout) == (1, "") and "segb" in bare.stderr

@@ -1,5 +1,6 @@
 """A bundle as a strategy for the AuctionNet benchmark. It runs in the caller's process, with no server."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from segb.bidding.decide import decide, noise_seed
 from segb.bidding.records import FORECAST, Field, Floats
+from segb.errors import SegbError
 from segb.runtime.bundle import STARTER, read_bundle
 from segb.runtime.onnx_backend import onnx_model
 
@@ -16,23 +18,24 @@ TOTALS += [Field.PVALUE_SUM, Field.BID_SUM, Field.PRICE_SUM]
 
 
 class SegbStrategy:
-    """It has the attributes and methods of AuctionNet's `BaseBiddingStrategy`, whose harness sets `budget`
-    and `cpa`, and lowers `remaining_budget`. That harness has no spend cap, so none applies."""
+    """It has the attributes and methods of AuctionNet's `BaseBiddingStrategy`. The simulator sets `budget`
+    and `cpa`, but the offline evaluation does not. Both lower `remaining_budget`, and have no spend cap."""
 
     def __init__(
         self,
-        budget: float = 100,
+        budget: float = math.nan,
         name: str = "SegbStrategy",
-        cpa: float = 2,
+        cpa: float = math.nan,
         category: int = 1,
         model: Path | str = STARTER,
     ) -> None:
-        self.budget, self.remaining_budget = budget, budget
-        self.name, self.cpa, self.category = name, cpa, category
+        self.budget, self.name, self.cpa, self.category = budget, name, cpa, category
         self._model = onnx_model(read_bundle(Path(model)))
+        self.reset()
 
     def reset(self) -> None:
         self.remaining_budget = self.budget
+        self._steps: list[Floats] = []  # the `_step_totals` of each step that has been read
 
     def bidding(
         self,
@@ -46,30 +49,35 @@ class SegbStrategy:
         historyLeastWinningCost: Sequence[Floats],
     ) -> Floats:
         """A bid for each of `pValues`. Each history holds an array for each earlier step."""
-        pvalues = np.asarray(pValues, np.float64)
-        earlier = zip(
+        if not (self.budget >= 0 and self.cpa > 0) or math.isnan(self.remaining_budget):
+            raise SegbError(
+                "SegbStrategy needs the advertiser's `budget` and `cpa`, which AuctionNet's offline "
+                "evaluation does not set. Pass them to the constructor, or set them and call reset()."
+            )
+        self._read_new_steps(
             historyPValueInfo,
             historyBid,
             historyAuctionResult,
             historyImpressionResult,
             historyLeastWinningCost,
-            strict=True,
         )
-        records = self._records(timeStepIndex, pvalues, [tuple(map(np.asarray, step)) for step in earlier])
+        pvalues = np.asarray(pValues, np.float64)
+        records = self._records(timeStepIndex, pvalues)
         decisions = decide(records[None], self._model, [noise_seed(self.name, "", timeStepIndex)])
         return np.asarray(decisions.multiplier[0] * pvalues)
 
-    def _records(self, step: int, pvalues: Floats, earlier: Sequence[tuple[Floats, ...]]) -> Floats:
+    def _read_new_steps(self, *histories: Sequence[Floats]) -> None:
+        if len(histories[0]) <= len(self._steps):  # one that has not grown may be another day's
+            self._steps.clear()
+        unread = zip(*(history[len(self._steps) :] for history in histories), strict=True)
+        self._steps += [_step_totals(*map(np.asarray, arrays)) for arrays in unread]
+
+    def _records(self, step: int, pvalues: Floats) -> Floats:
         spent = self.budget - self.remaining_budget
-        # The offline harness shows every win, and puts conversions where the full one says what was shown.
-        # The money that has gone tells the two apart.
-        by_reading = [
-            np.array([_step_totals(*arrays, all_shown=all_shown) for arrays in earlier]).reshape(
-                -1, len(TOTALS)
-            )
-            for all_shown in (True, False)
-        ]
-        steps = min(by_reading, key=lambda totals: abs(totals[:, TOTALS.index(Field.COST)].sum() - spent))
+        # The money that has gone tells which harness this is.
+        by_harness = np.reshape(self._steps, (-1, 2, len(TOTALS)))
+        costs = by_harness[..., TOTALS.index(Field.COST)].sum(axis=0)
+        steps = by_harness[:, np.abs(costs - spent).argmin()]
         volume, *_, pvalue_sum, bid_sum, _ = steps.T
 
         records = np.full((len(steps) + 1, len(Field)), np.nan)
@@ -87,16 +95,15 @@ class SegbStrategy:
         return records
 
 
-def _step_totals(*arrays: Floats, all_shown: bool) -> list[float]:
+def _step_totals(*arrays: Floats) -> Floats:
+    """[2, TOTALS]: a step as the offline evaluation means it, and as the simulator does. The first shows
+    every win, and puts conversions where the second says what was shown."""
     pvalue_info, bids, auctions, impressions, prices = arrays
     pvalues, (won, _, cost) = pvalue_info.reshape(-1, 2)[:, 0], auctions.reshape(-1, 3).T
-    shown = won if all_shown else impressions.reshape(-1, 2)[:, 0]
-    return [
-        len(pvalues),
-        won.sum(),
-        np.dot(cost, shown),
-        np.dot(pvalues, shown),
-        pvalues.sum(),
-        bids.sum(),
-        prices.sum(),
-    ]
+    sums = pvalues.sum(), bids.sum(), prices.sum()
+    return np.array(
+        [
+            [len(pvalues), won.sum(), np.dot(cost, shown), np.dot(pvalues, shown), *sums]
+            for shown in (won, impressions.reshape(-1, 2)[:, 0])
+        ]
+    )
