@@ -5,11 +5,14 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
+from loadtest.processes import HOST, free_port, responds, running
 from segb.runtime.bundle import STARTER
 from tests.servers import segb_server
 
@@ -23,16 +26,39 @@ ROOT = Path(__file__).parent.parent
         ("win32", "AMD64", "onnxruntime-gpu"),
         ("linux", "aarch64", "onnxruntime"),
         ("darwin", "arm64", "onnxruntime"),
-        ("darwin", "x86_64", "onnxruntime"),
+        ("win32", "ARM64", "onnxruntime"),
     ],
 )
 def test_every_platform_gets_exactly_one_runtime(system, machine, runtime):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     needs = map(Requirement, project["dependencies"] + project["optional-dependencies"]["gpu"])
     platform = {"sys_platform": system, "platform_machine": machine}
-    assert {need.name for need in needs if "onnx" in need.name and need.marker.evaluate(platform)} == {
+    assert {need.name for need in needs if "onnxruntime" in need.name and need.marker.evaluate(platform)} == {
         runtime
     }
+
+
+def test_only_pythons_that_the_runtime_has_wheels_for_are_declared():
+    declared = SpecifierSet(
+        tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"]
+    )
+    assert [minor for minor in range(20) if f"3.{minor}.1" in declared] == [11, 12, 13, 14]
+
+
+@pytest.mark.parametrize("start", ["server", "adapter"])
+def test_a_start_leaves_no_device_id_of_onnx_runtimes_telemetry(start, tmp_path):
+    home, port = tmp_path / "home", free_port()
+    home.mkdir()
+    # No inherited variable may switch it off. Were it on, the dead proxy would keep its reports here.
+    env = {"HOME": str(home), "SEGB_STATE_DIR": str(tmp_path), "https_proxy": f"http://{HOST}:{free_port()}"}
+    if start == "server":
+        command = [sys.executable, "-m", "segb", "serve", "--port", str(port)]
+        with running(command, env, f"http://{HOST}:{port}", tmp_path, partial(responds, port, "/readyz")):
+            pass
+    else:
+        script = "from segb.auctionnet import SegbStrategy; SegbStrategy()"
+        subprocess.run([sys.executable, "-c", script], env=env, check=True)
+    assert [path for path in home.rglob("*") if path.is_file()] == []
 
 
 def test_only_the_baselines_extra_brings_d3rlpy():
