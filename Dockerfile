@@ -1,21 +1,27 @@
 # Targets: cpu (the default), gpu, gpu-torch, train and loadtest.
 
-FROM python:3.11-slim AS build
+FROM python:3.11-slim AS source
 ENV PIP_NO_CACHE_DIR=1
 WORKDIR /src
 COPY pyproject.toml README.md LICENSE ./
 COPY service service
 COPY training training
-RUN python -m venv /opt/segb && /opt/segb/bin/pip install .
+RUN python -m venv /opt/segb
 
-FROM build AS build-gpu
+FROM source AS build-gpu
 RUN /opt/segb/bin/pip install '.[gpu]'
+
+# Every other image runs ONNX Runtime on the CPU alone, and never loads its 282 MB CUDA provider.
+FROM source AS build
+RUN /opt/segb/bin/pip install . && find /opt/segb -name libonnxruntime_providers_cuda.so -delete
 
 FROM build AS build-gpu-torch
 RUN /opt/segb/bin/pip install '.[train]' torch==2.13.0
 
+# PyPI's PyTorch brings several GB of CUDA. To train on a GPU, use gpu-torch.
 FROM build AS build-train
-RUN /opt/segb/bin/pip install '.[train]'
+RUN /opt/segb/bin/pip install --no-deps --index-url https://download.pytorch.org/whl/cpu torch==2.13.0+cpu
+RUN /opt/segb/bin/pip install '.[train]' torch==2.13.0+cpu
 
 FROM build AS build-loadtest
 RUN /opt/segb/bin/pip install locust

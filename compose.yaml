@@ -20,11 +20,15 @@ services:
     network_mode: none
     environment:
       SEGB_API_KEY: ${SEGB_API_KEY:-}
+      SEGB_ADMIN_KEY: ${SEGB_ADMIN_KEY:-}
       SEGB_REDIS_PASSWORD: ${SEGB_REDIS_PASSWORD:-}
       GRAFANA_PASSWORD: ${GRAFANA_PASSWORD:-}
     volumes:
       - ./deploy/secrets.sh:/secrets.sh:ro
       - secrets:/secrets
+      - engine-secrets:/secrets/engine
+      - redis-secrets:/secrets/redis
+      - grafana-secrets:/secrets/grafana
 
   redis:
     image: redis:7-alpine
@@ -33,7 +37,7 @@ services:
     networks: [store]
     volumes:
       - ./deploy/redis/redis.conf:/etc/redis.conf:ro
-      - secrets:/secrets:ro
+      - redis-secrets:/secrets:ro
       - redis:/data
     healthcheck:
       test: REDISCLI_AUTH="$$(cat /secrets/redis_password)" redis-cli ping | grep -q PONG
@@ -52,6 +56,7 @@ services:
     ports: ["127.0.0.1:8000:8000"]
     environment:
       SEGB_API_KEY_FILE: /secrets/api_key
+      SEGB_ADMIN_KEY_FILE: /secrets/admin_key
       SEGB_REDIS_URL: redis://redis
       SEGB_REDIS_PASSWORD_FILE: /secrets/redis_password
       SEGB_WORKERS: ${SEGB_WORKERS:-2}
@@ -81,7 +86,7 @@ services:
     volumes:
       - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
       - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
-      - secrets:/secrets:ro
+      - grafana-secrets:/secrets:ro
     restart: unless-stopped
     logging: *logging
 
@@ -95,7 +100,7 @@ services:
       LOCUST_HOST: http://segb:8000
       SEGB_API_KEY_FILE: /secrets/api_key
     volumes:
-      - secrets:/secrets:ro
+      - engine-secrets:/secrets:ro
 
   trainer:
     <<: *confined
@@ -106,7 +111,7 @@ services:
       segb: { condition: service_healthy }
     environment:
       SEGB_URL: http://segb:8000
-      SEGB_API_KEY_FILE: /secrets/api_key
+      SEGB_ADMIN_KEY_FILE: /secrets/admin_key
       OMP_NUM_THREADS: "1"
       TMPDIR: /data # on disk, for what does not fit in memory
     volumes:
@@ -121,7 +126,10 @@ networks:
   store: { internal: true }
 
 volumes:
-  secrets:
+  secrets: # all of them, so only for what may deploy models
+  engine-secrets: # the API key alone, for whatever only bids
+  redis-secrets:
+  grafana-secrets:
   data:
   redis:
   prometheus:

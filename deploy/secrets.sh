@@ -5,7 +5,7 @@ set -eu
 cd "$1"
 
 if [ "${2:-}" = show ]; then
-  for name in api_key redis_password grafana_password; do
+  for name in api_key admin_key redis_password grafana_password; do
     printf '%s: %s\n' "$name" "$(cat "$name")"
   done
   exit
@@ -27,8 +27,18 @@ keep() {
   fi
 }
 
+# Compose mounts a volume on each subfolder, and gives most containers only that volume.
+share() {
+  mkdir -p "$1"
+  write "$1/$2" "$(cat "$2")"
+}
+
 keep api_key "${SEGB_API_KEY:-}"
+keep admin_key "${SEGB_ADMIN_KEY:-}"
 keep redis_password "${SEGB_REDIS_PASSWORD:-}"
 keep grafana_password "${GRAFANA_PASSWORD:-}"
+share engine api_key
+share redis redis_password
+share grafana grafana_password
 # As a hash, a password needs no quoting.
-write redis_users.conf "user default on #$(sha256sum <redis_password | cut -c1-64) ~* &* +@all"
+write redis/redis_users.conf "user default on #$(sha256sum <redis_password | cut -c1-64) ~* &* +@all"

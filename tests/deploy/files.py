@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -15,5 +16,15 @@ def output(*command, **options):
     return finished.stdout
 
 
-def compose(*flags):
-    return json.loads(output("docker-compose", *flags, "config", "--format", "json", cwd=ROOT))
+def compose(*flags, cwd=ROOT):
+    return json.loads(output("docker-compose", *flags, "config", "--format", "json", cwd=cwd))
+
+
+def documented(words):
+    """The first command in docs/deploy.md that has these words."""
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)
+    return next(line for line in "".join(blocks).splitlines() if words in line)
+
+
+def redis_maxmemory():
+    return int(re.search(r"^maxmemory (\d+)gb$", (DEPLOY / "redis/redis.conf").read_text(), re.M)[1]) * 2**30

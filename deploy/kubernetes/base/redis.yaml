@@ -26,9 +26,9 @@ spec:
                 secretKeyRef: { name: segb, key: redis-password }
           ports:
             - { name: redis, containerPort: 6379 }
-          resources: # twice maxmemory, for rewriting its log
-            requests: { cpu: 250m, memory: 2Gi }
-            limits: { memory: 4Gi }
+          resources: # more than maxmemory, and up to twice that while it rewrites its log
+            requests: { cpu: 250m, memory: 6Gi }
+            limits: { memory: 10Gi }
           readinessProbe:
             exec: { command: [sh, -c, redis-cli ping | grep -q PONG] }
             periodSeconds: 2
@@ -48,7 +48,7 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources:
-          requests: { storage: 10Gi }
+          requests: { storage: 20Gi } # during a rewrite, the log takes up to three times maxmemory
 ---
 apiVersion: v1
 kind: Service

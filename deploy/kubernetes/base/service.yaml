@@ -18,6 +18,8 @@ spec:
       terminationGracePeriodSeconds: 35
       securityContext:
         runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: { type: RuntimeDefault }
@@ -27,6 +29,26 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: { app.kubernetes.io/name: segb }
+      initContainers:
+        - name: check-data # by default, Kubernetes ignores fsGroup on a ReadWriteMany volume
+          image: segb:0.1.0
+          command:
+            - sh
+            - -c
+            - >-
+              test -w /data || {
+              echo "User 10001 cannot write to the claim segb-data. Run chown -R 10001:10001 on its volume." >&2;
+              exit 1; }
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests: { cpu: 10m, memory: 16Mi }
+            limits: { memory: 64Mi }
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: data, mountPath: /data }
       containers:
         - name: segb
           image: segb:0.1.0
@@ -38,6 +60,9 @@ spec:
             - name: SEGB_API_KEY
               valueFrom:
                 secretKeyRef: { name: segb, key: api-key }
+            - name: SEGB_ADMIN_KEY
+              valueFrom:
+                secretKeyRef: { name: segb, key: admin-key }
             - name: SEGB_REDIS_PASSWORD
               valueFrom:
                 secretKeyRef: { name: segb, key: redis-password }
@@ -79,7 +104,7 @@ spec:
   ports:
     - { name: http, port: 8000, targetPort: http }
 ---
-# Deployed bundles and decision records, which all replicas share.
+# All replicas share it: the decision record, retraining's datasets, and deployed bundles.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -87,4 +112,4 @@ metadata:
 spec:
   accessModes: [ReadWriteMany]
   resources:
-    requests: { storage: 20Gi }
+    requests: { storage: 40Gi }

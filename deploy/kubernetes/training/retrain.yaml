@@ -16,6 +16,8 @@ spec:
           automountServiceAccountToken: false
           securityContext:
             runAsNonRoot: true
+            runAsUser: 10001
+            runAsGroup: 10001
             fsGroup: 10001
             fsGroupChangePolicy: OnRootMismatch
             seccompProfile: { type: RuntimeDefault }
@@ -26,9 +28,9 @@ spec:
               env:
                 - name: SEGB_URL
                   value: http://segb:8000
-                - name: SEGB_API_KEY
+                - name: SEGB_ADMIN_KEY
                   valueFrom:
-                    secretKeyRef: { name: segb, key: api-key }
+                    secretKeyRef: { name: segb, key: admin-key }
                 - name: OMP_NUM_THREADS
                   value: "2"
               resources:
