@@ -1,5 +1,11 @@
-from segb.api.requests import MAX_BATCH_REQUESTS
-from tests.api.service import Campaign, ToyModel, service, verdict
+import json
+import math
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from segb.api.requests import MAX_BATCH_REQUESTS, MAX_PVALUES
+from tests.api.service import Campaign, ToyModel, metric, service, verdict
+from tests.servers import wait_until
 
 
 def batch(client, requests):
@@ -42,3 +48,31 @@ def test_a_batch_has_a_deadline_of_its_own(tmp_path):
         answers = batch(client, [Campaign(client).request(1) for _ in range(100)])
     assert {answer["source"] for answer in answers} == {"fallback"}
     assert "deadline" in {answer["reason"] for answer in answers}
+
+
+def test_an_item_that_is_not_strict_json_fails_alone_and_changes_no_other(client):
+    names = ["NaN", "-Infinity", "\\ud800 \U0001f600", ":" * 256]
+    sound = [Campaign(client, name, name) for name in names]
+    bad = [Campaign(client).request(0, budget=value) for value in (math.nan, -math.inf, "\udfff")]
+    body = json.dumps({"requests": [*bad, *(each.request(0) for each in sound)]}, indent=1)
+    response = client.post(
+        "/bid/batch", content=body.encode("utf-8-sig"), headers={"Content-Type": "application/json"}
+    )
+    answers = response.json()["responses"]
+    assert [answer["error"]["detail"][0]["loc"] for answer in answers[:3]] == [["budget"]] * 3
+    assert [len(each.history()) for each in sound] == [1] * 4
+
+
+def test_large_items_take_turns_in_their_order(tmp_path):
+    model, pvalues = ToyModel(), [0.5] * MAX_PVALUES
+    with service(tmp_path, model) as client, ThreadPoolExecutor(1) as pool:
+        campaign = Campaign(client)
+        requests = [Campaign(client).request(1, pvalues=pvalues) for _ in range(3)]
+        requests += [campaign.request(step, pvalues=pvalues[: 50_000 * (step % 2)]) for step in range(6)]
+        reads = partial(metric, client, "segb_stage_duration_seconds_count", stage="read")
+        before = reads()
+        with model.stalled():
+            answers = pool.submit(batch, client, requests)
+            wait_until(model.entered.is_set)
+            assert reads() == before + 1
+        assert [verdict(answer) for answer in answers.result()] == [("model", None, True)] * 9

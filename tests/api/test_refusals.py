@@ -85,6 +85,44 @@ def test_a_body_over_the_limit_is_refused_with_or_without_a_length(client, path,
     assert client.post(path, content=iter([body, b" "]), headers=JSON).status_code == 413
 
 
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({str(number): 0 for number in range(200_000)}, "over 1,000 fields"),
+        ({"totals": {str(number): 0 for number in range(200_000)}}, "over 1,000 fields"),
+        ({"pvalues": [[[[]]]] * 50_000}, "over 1,000 fields and lists"),
+        ({"pvalues": [0] * 1_000_000}, "at most 100,000 pvalues"),
+    ],
+    ids=range(4),
+)
+def test_a_request_of_too_many_values_is_refused_unparsed(client, campaign, changes, cause):
+    request = campaign.request(0) | changes
+    body = json.dumps(request).encode()
+    refusals = [client.post("/bid", content=content, headers=JSON).json() for content in (body, iter([body]))]
+    failed, answer = client.post("/bid/batch", json={"requests": [request, campaign.request(0)]}).json()[
+        "responses"
+    ]
+    for refusal in (*refusals, failed["error"]):
+        (problem,) = refusal["detail"]
+        assert cause in problem["msg"]
+    assert answer["source"] == "model"
+
+
+def test_a_batch_holds_a_million_pvalues_and_is_refused_whole_beyond_its_limit(client):
+    def post(count):
+        requests = [Campaign(client).request(0, pvalues=[0] * MAX_PVALUES) for _ in range(count)]
+        return client.post("/bid/batch", json={"requests": requests})
+
+    assert [len(answer["bids"]) for answer in post(10).json()["responses"]] == [MAX_PVALUES] * 10
+    refusal = post(13)
+    assert refusal.status_code == 413 and "1,250,000 values" in refusal.text
+
+
+def test_an_unknown_field_beside_a_batchs_requests_is_named(client):
+    refusal = client.post("/bid/batch", json={"requests": [], "dedline": 1})
+    assert refusal.status_code == 422 and "dedline" in refusal.text
+
+
 def test_the_key_guards_all_but_health_readiness_and_metrics(tmp_path):
     with service(tmp_path, api_key="sesame") as client:
         campaign = Campaign(client)

@@ -130,6 +130,13 @@ def test_listening_beyond_loopback_needs_a_key(tmp_path):
     assert "SEGB_API_KEY" in refusal("serve", "--host", "0.0.0.0", "--model", tmp_path, SEGB_API_KEY=" ")
 
 
+def test_the_ad_engines_key_cannot_be_the_admin_key(tmp_path):
+    (tmp_path / "key").write_text("sesame\n")
+    keys = {"SEGB_API_KEY": "sesame", "SEGB_ADMIN_KEY_FILE": str(tmp_path / "key")}
+    message = refusal("serve", "--model", tmp_path, **keys)
+    assert "must differ" in message and "sesame" not in message
+
+
 def test_a_training_command_names_the_extra_that_it_needs(tmp_path):
     log = tmp_path / "log.csv"
     log.touch()

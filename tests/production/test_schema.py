@@ -6,7 +6,7 @@ from tests.servers import segb_server
 
 
 def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_schema(tmp_path):
-    with segb_server(env={"SEGB_API_KEY": "sesame"}) as url:
+    with segb_server(env={"SEGB_API_KEY": "engine", "SEGB_ADMIN_KEY": "sesame"}) as url:
         finished = subprocess.run(
             [
                 Path(sys.executable).with_name("schemathesis"),

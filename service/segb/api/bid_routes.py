@@ -1,10 +1,12 @@
-"""POST /bid and POST /bid/batch: their routes, and a shortcut to them for well-formed bodies."""
+"""POST /bid and POST /bid/batch: their routes, and a shortcut for a well-formed single bid."""
 
-from contextlib import suppress
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from typing import Any, cast
 
 import msgspec
-from fastapi import APIRouter
+from fastapi import APIRouter, HTTPException
+from fastapi.routing import APIRoute
 from pydantic import ValidationError
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
@@ -12,9 +14,10 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from segb.api.bids import JSON, Bids
+from segb.api.bodies import check_size, split_batch
+from segb.api.refusals import problems
 from segb.api.requests import (
     MAX_BATCH_BODY_BYTES,
-    MAX_BATCH_REQUESTS,
     MAX_BODY_BYTES,
     BatchRequest,
     BidRequest,
@@ -28,6 +31,7 @@ BODY_LIMITS = {ONE: MAX_BODY_BYTES, MANY: MAX_BATCH_BODY_BYTES}
 def bid_routes(bids: Bids) -> APIRouter:
     router = APIRouter(
         tags=["bidding"],
+        route_class=_BoundedRoute,
         responses={413: {"description": "Body too large"}, 422: {"model": Invalid}, 503: {"model": Refusal}},
     )
 
@@ -41,13 +45,34 @@ def bid_routes(bids: Bids) -> APIRouter:
     @router.post(MANY, response_model=BatchResponse, max_body_size=BODY_LIMITS[MANY])
     async def bid_batch(batch: BatchRequest) -> Response:
         """Many requests, answered in order. One that fails leaves the others alone."""
-        return await bids.many(batch.requests, BidRequest.model_validate)
+        return await bids.many(cast(list[msgspec.Raw], batch.requests))
 
     return router
 
 
-class _UnparsedBatch(msgspec.Struct, forbid_unknown_fields=True):
-    requests: list[msgspec.Raw]
+class _BoundedRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_bounded(request: Request) -> Response:
+            return await handle(_BoundedRequest(request.scope, request.receive))
+
+        return handle_bounded
+
+
+class _BoundedRequest(Request):
+    """FastAPI's own `json` would parse whatever fits in the body."""
+
+    async def json(self) -> Any:
+        body = await self.body()
+        try:
+            if self.scope["path"] == MANY:
+                return await split_batch(body)
+            check_size(body)
+        except ValidationError as error:
+            located = [each | {"loc": ("body", *each["loc"])} for each in error.errors()]
+            raise HTTPException(422, [problem.model_dump() for problem in problems(located)]) from None
+        return await super().json()
 
 
 @dataclass
@@ -68,34 +93,18 @@ class BidShortcut:
             body = await Request(scope, receive).body()
         except ClientDisconnect:
             return
-        if response := await self._answer(scope["path"], body):
+        try:
+            check_size(body)
+            request = BidRequest.model_validate_json(body)
+        except ValidationError:
+            await self.app(scope, _again(body, receive), send)
+        else:
+            response = await self.bids.one(request)
             await response(scope, receive, send)
-            return
-        unread: list[Message] = [{"type": "http.request", "body": body}]
-
-        async def receive_again() -> Message:
-            return unread.pop() if unread else await receive()
-
-        await self.app(scope, receive_again, send)
-
-    async def _answer(self, path: str, body: bytes) -> Response | None:
-        request = batch = None
-        with suppress(ValidationError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            if path == ONE:
-                request = BidRequest.model_validate_json(body)
-            else:
-                batch = msgspec.json.decode(body, type=_UnparsedBatch)
-        if request:
-            return await self.bids.one(request)
-        if batch and len(batch.requests) <= MAX_BATCH_REQUESTS:
-            return await self.bids.many(
-                batch.requests, lambda item: BidRequest.model_validate_json(bytes(item))
-            )
-        return None
 
 
 def _is_plain_bid(scope: Scope) -> bool:
-    if scope.get("method") != "POST" or scope["path"] not in BODY_LIMITS:
+    if scope.get("method") != "POST" or scope["path"] != ONE:
         return False
     headers = Headers(scope=scope)
     length = headers.get("content-length", "")
@@ -103,5 +112,14 @@ def _is_plain_bid(scope: Scope) -> bool:
         headers.get("content-type", "").partition(";")[0] == JSON
         and "transfer-encoding" not in headers
         and length.isdecimal()
-        and int(length) <= BODY_LIMITS[scope["path"]]
+        and int(length) <= MAX_BODY_BYTES
     )
+
+
+def _again(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def receive_again() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return receive_again

@@ -12,7 +12,9 @@ from segb.history.entries import Question
 MAX_BODY_BYTES = 4 * 2**20
 MAX_BATCH_BODY_BYTES = 16 * 2**20
 MAX_BATCH_REQUESTS = 10_000
+MAX_BATCH_VALUES = 1_250_000  # room for a million pvalues in a full batch
 MAX_PVALUES = 100_000
+MAX_FIELDS = 1000  # counted by their colons, of which the two ids can hold 512
 MAX_ID_CHARACTERS = 256
 MAX_STEPS = 1440
 MAX_NUMBER = 1e18
