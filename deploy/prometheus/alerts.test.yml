@@ -29,7 +29,7 @@ tests:
         eval_time: 5m
         exp_alerts:
           - exp_labels: { severity: page }
-            exp_annotations: { summary: "A replica cannot read the history store." }
+            exp_annotations: { summary: "A replica cannot write to the history store." }
 
   - interval: 1m
     input_series:
@@ -217,3 +217,90 @@ tests:
         exp_alerts:
           - exp_labels: { model_version: m, severity: ticket }
             exp_annotations: { summary: "Over 10% of a model's inputs lie outside what it was trained on." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'segb_redis_used_bytes', values: 3100x400 }
+      - { series: 'segb_redis_limit_bytes', values: 5000x400 }
+    alert_rule_test:
+      - { alertname: SegbRedisFilling, eval_time: 10m, exp_alerts: [] }
+  - interval: 1m
+    input_series:
+      - { series: 'segb_redis_used_bytes', values: 4100x400 }
+      - { series: 'segb_redis_limit_bytes', values: 5000x400 }
+    alert_rule_test:
+      - alertname: SegbRedisFilling
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: page }
+            exp_annotations: { summary: "Redis has used over 80% of its memory." }
+  - interval: 1m
+    input_series:
+      - { series: 'segb_redis_used_bytes', values: 4100x400 }
+      - { series: 'segb_redis_limit_bytes', values: 0x400 }
+    alert_rule_test:
+      - { alertname: SegbRedisFilling, eval_time: 10m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'segb_record_failing', values: 0x400 }
+    alert_rule_test:
+      - { alertname: SegbRecordLost, eval_time: 10m, exp_alerts: [] }
+  - interval: 1m
+    input_series:
+      - { series: 'segb_record_failing', values: 1x400 }
+    alert_rule_test:
+      - alertname: SegbRecordLost
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations: { summary: "Decisions are missing from the record." }
+  - interval: 1m
+    input_series:
+      - { series: 'segb_decision_records_total{fate="lost"}', values: 0 0 9x400 }
+    alert_rule_test:
+      - alertname: SegbRecordLost
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { fate: lost, severity: ticket }
+            exp_annotations: { summary: "Decisions are missing from the record." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'segb_record_day_bytes', values: 1140x400 }
+      - { series: 'segb_record_limit_bytes', values: 5000x400 }
+    alert_rule_test:
+      - { alertname: SegbRecordTooShort, eval_time: 20m, exp_alerts: [] }
+  - interval: 1m
+    input_series:
+      - { series: 'segb_record_day_bytes', values: 1700x400 }
+      - { series: 'segb_record_limit_bytes', values: 5000x400 }
+    alert_rule_test:
+      - alertname: SegbRecordTooShort
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations: { summary: "The decision record has room for less than three days." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'segb_record_free_bytes', values: 2e9x400 }
+      - { series: 'segb_record_limit_bytes', values: 5e9x400 }
+    alert_rule_test:
+      - { alertname: SegbDiskFilling, eval_time: 10m, exp_alerts: [] }
+  - interval: 1m
+    input_series:
+      - { series: 'segb_record_free_bytes', values: 5e8x400 }
+      - { series: 'segb_record_limit_bytes', values: 5e9x400 }
+    alert_rule_test:
+      - alertname: SegbDiskFilling
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations: { summary: "The record's disk has less than 1 GB free." }
+  - interval: 1m
+    input_series:
+      - { series: 'segb_record_free_bytes', values: 0x400 }
+      - { series: 'segb_record_limit_bytes', values: 0x400 }
+    alert_rule_test:
+      - { alertname: SegbDiskFilling, eval_time: 10m, exp_alerts: [] }

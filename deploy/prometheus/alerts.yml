@@ -14,7 +14,7 @@ groups:
         for: 1m
         labels: { severity: page }
         annotations:
-          summary: A replica cannot read the history store.
+          summary: A replica cannot write to the history store.
       - alert: SegbRefusing
         expr: |
           sum(rate(segb_request_duration_seconds_count{route=~"/bid.*", status=~"5.."}[35m]))
@@ -62,6 +62,33 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: Every campaign has been on the pacing controller for an hour.
+
+  - name: segb-capacity
+    rules:
+      - alert: SegbRedisFilling
+        expr: segb_redis_used_bytes / (segb_redis_limit_bytes > 0) > 0.8
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: Redis has used over 80% of its memory.
+      - alert: SegbRecordLost
+        expr: segb_record_failing == 1 or increase(segb_decision_records_total{fate="lost"}[35m]) > 0
+        for: 1m
+        labels: { severity: ticket }
+        annotations:
+          summary: Decisions are missing from the record.
+      - alert: SegbRecordTooShort
+        expr: segb_record_limit_bytes < 3 * segb_record_day_bytes
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: The decision record has room for less than three days.
+      - alert: SegbDiskFilling
+        expr: segb_record_free_bytes < 1e9 and segb_record_limit_bytes > 0
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: The record's disk has less than 1 GB free.
 
   - name: segb-bidding
     rules:

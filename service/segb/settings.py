@@ -23,7 +23,7 @@ class Settings:
     state_dir: Path = field(default_factory=lambda: user_state_path("segb"))
     models_dir: Path | None = None
     record_dir: Path | None = None
-    record_megabytes: int = 2000
+    record_megabytes: int = 5000  # four days of 100,000 campaigns
     runtime: Runtime = Runtime.ONNX
     device: Device = Device.AUTO
     threads: int | None = None

@@ -8,10 +8,12 @@ from threading import Event, Thread
 from segb.history.entries import Decision, Question
 from segb.recording.line import line
 from segb.recording.segments import Segments
+from segb.recording.upkeep import Upkeep
 from segb.serving.metrics import Metrics
 from segb.settings import Settings
 
 WRITE_SECONDS = 0.2
+RETRY_SECONDS = 10  # between tries at a folder that failed, while there is nothing to write
 MOST_WAITING = 20_000
 LINES_AT_ONCE = 64  # made between two chances for the event loop to run
 
@@ -25,7 +27,11 @@ class Recorder:
         self._segments = segments
         self._written, self._lost = (metrics.decision_records.labels(fate) for fate in ("written", "lost"))
         self._waiting: deque[tuple[Question, Decision, bool, float]] = deque()
-        self._closing, self._failing = Event(), False
+        self._failing = metrics.record_failing
+        self._closing = Event()
+        self._failed_at: float | None = None
+        self._probe()
+        self._upkeep = Upkeep(segments, metrics)
         self._thread = Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
 
@@ -38,10 +44,13 @@ class Recorder:
     def close(self) -> None:
         self._closing.set()
         self._thread.join(timeout=5)
+        self._upkeep.close()
 
     def _run(self) -> None:
         while not self._closing.wait(WRITE_SECONDS):
             self._write()
+            if self._failed_at is not None and time.monotonic() - self._failed_at > RETRY_SECONDS:
+                self._probe()
         self._write()
 
     def _write(self) -> None:
@@ -53,15 +62,32 @@ class Recorder:
         if not lines:
             return
         try:
-            self._segments.append(b"".join(lines))
+            finished = self._segments.append(b"".join(lines))
         except OSError as error:
+            self._report(error)
             self._lost.inc(len(lines))
-            if not self._failing:
-                logger.error("Decision records are being lost: %s", error)
-            self._failing = True
         else:
+            self._report(None)
             self._written.inc(len(lines))
-            self._failing = False
+            if finished:
+                self._upkeep.take(finished)
+
+    def _probe(self) -> None:
+        try:
+            self._segments.probe()
+        except OSError as error:
+            self._report(error)
+        else:
+            self._report(None)
+
+    def _report(self, error: OSError | None) -> None:
+        folder = self._segments.folder
+        if error and self._failed_at is None:
+            logger.error("Cannot write the decision record in %s, so it is being lost: %s", folder, error)
+        elif not error and self._failed_at is not None:
+            logger.info("The decision record in %s is being written again", folder)
+        self._failed_at = time.monotonic() if error else None
+        self._failing.set(bool(error))
 
 
 def open_recorder(settings: Settings, metrics: Metrics) -> Recorder | None:

@@ -47,6 +47,12 @@ class Metrics:
         for kind in HISTORY_FAULTS:
             self.history_faults.labels(kind)  # an alert sees no rise in a series that begins at 1
         self.decision_records = counter("decision_records", "Lines for the decision record.", "fate")
+        self.record_failing = gauge("record_failing", "1 while a worker cannot write the record.", "livemax")
+        self.record_limit = gauge("record_limit_bytes", "The record's limit.", "livemax")
+        self.record_day = gauge("record_day_bytes", "What the last 24 hours take of the record.", "livemax")
+        self.record_free = gauge("record_free_bytes", "Free space on the record's disk.", "livemax")
+        self.redis_used = gauge("redis_used_bytes", "The fullest Redis node's memory.", "livemax")
+        self.redis_limit = gauge("redis_limit_bytes", "That node's maxmemory, or 0 for none.", "livemax")
 
         self.multiplier = histogram(
             "multiplier_to_target", "Multiplier over target CPA.", MULTIPLES, "source", "model_version"
@@ -70,7 +76,7 @@ class Metrics:
         self.controller_switch = gauge("controller_switch", "1 while the switch is on.", "livemax")
         self.split_share = gauge("split_share", "The candidate's share of campaigns.", "livemax")
         self.rollout_behind = gauge("rollout_behind", "1 while a worker lacks the rollout.", "livemax")
-        self.store_up = gauge("store_up", "1 while every worker can read the store.", "livemin")
+        self.store_up = gauge("store_up", "1 while every worker can write to the store.", "livemin")
         gauge("workers", "Live workers.", "livesum").set(1)
         self._memory = gauge("resident_bytes", "The workers' resident memory.", "livesum")
         self._open_files = gauge("open_files", "The workers' open files and sockets.", "livesum")

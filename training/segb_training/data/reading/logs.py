@@ -9,12 +9,12 @@ from typing import Any
 import duckdb
 
 from segb.errors import SegbError
-from segb.recording.segments import is_segment
 from segb_training.data.database import Connection, first_row
 from segb_training.data.reading import times
 from segb_training.data.reading.columns import Rule
 from segb_training.data.reading.headers import Headers
 from segb_training.data.reading.layout import Layout
+from segb_training.data.reading.record import open_all
 from segb_training.data.reading.rows import Rows
 from segb_training.data.reading.sources import open_source
 
@@ -36,10 +36,9 @@ class Logs:
         self._scratch = scratch
         self.files: list[Rows] = []
         self.files_read = self.rows_read = 0
-        for path in paths:
-            source = open_source(connection, scratch, path, headers.known_names)
-            if source.header or not is_segment(path):  # a server may just have begun one
-                self.files.append(Rows(source, *headers.match(source), layout, list(headers.supplied)))
+        open_one = partial(open_source, connection, scratch, known_names=headers.known_names)
+        for source in open_all(paths, scratch, open_one):
+            self.files.append(Rows(source, *headers.match(source), layout, list(headers.supplied)))
         if not self.files:
             raise SegbError(f"{paths[0]} holds no decisions yet.")
         self.format = self.files[0].format

@@ -1,0 +1,48 @@
+"""The decision record's files, which servers may compress or remove at any moment."""
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from tempfile import mkdtemp
+
+from segb.errors import SegbError
+from segb.recording.segments import COMPRESSED, compressed, is_segment
+from segb_training.data.reading.sources import Source
+
+
+def open_all(paths: Sequence[Path], scratch: Path, open_one: Callable[[Path], Source]) -> Iterator[Source]:
+    """A file is read several times, so the record's are copied first, as they are."""
+    copies: dict[Path, Path] = {}
+    for path in filter(_in_a_record, paths):
+        for name in (path, compressed(path)) if is_segment(path) else (path,):
+            if name in copies or _copy(name, scratch, copies):
+                break
+    yield from (open_one(path) for path in paths if not _in_a_record(path))
+    for path, copy in copies.items():
+        try:
+            source = open_one(copy)
+        except SegbError as error:
+            raise SegbError(str(error).replace(str(copy), str(path))) from error
+        if source.readable != copy:
+            copy.unlink()
+        if source.header:  # a server may just have begun it
+            source.path = path
+            yield source
+
+
+def _in_a_record(path: Path) -> bool:
+    return is_segment(path) or path.match(COMPRESSED)
+
+
+def _copy(path: Path, scratch: Path, copies: dict[Path, Path]) -> bool:
+    """Whether it was still there."""
+    try:
+        copy = Path(mkdtemp(dir=scratch), path.name)
+        with path.open("rb") as original, copy.open("wb") as file:
+            shutil.copyfileobj(original, file)
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise SegbError(f"Cannot copy {path} into {scratch}: {error.strerror}.") from error
+    copies[path] = copy
+    return True
