@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from segb.runtime.bundle import STARTER, read_bundle
 from segb.runtime.onnx_backend import onnx_model
 from segb.runtime.parity import sample_inputs
 from segb_training.data.load import save_dataset
+from segb_training.evaluation.text import validation_text
 from segb_training.export import check_parity
 from segb_training.market.simulate import simulate
 from segb_training.models.planner import Planner
@@ -50,8 +52,7 @@ def bundle(logs_only, tmp_path_factory):
 def test_a_bundle_describes_itself_and_holds_no_machine_path(bundle):
     assert sorted(path.name for path in bundle.iterdir()) == [
         "manifest.json",
-        "planner.onnx",
-        "policy.onnx",
+        "model.onnx",
         "tensorboard",
         "weights.safetensors",
     ]
@@ -67,7 +68,12 @@ def test_a_killed_training_resumes_to_the_same_model(logs_only, bundle, tmp_path
         wait_until(lambda: any(tmp_path.rglob("policy.safetensors")), seconds=120)
         process.kill()
     assert not (tmp_path / "manifest.json").exists()
+    others = [tmp_path / ".checkpoints" / name for name in ("0123456789abcdef/policy.safetensors", "mine.pt")]
+    for path in others:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("another model")
     resumed = segb(*arguments)
+    assert set(filter(Path.is_file, (tmp_path / ".checkpoints").rglob("*"))) == set(others)
     assert "planner:   0%" not in resumed.stderr
     assert read_bundle(tmp_path).manifest.checksums == read_bundle(bundle).manifest.checksums
 
@@ -116,6 +122,23 @@ def test_the_report_is_one_page_and_keeps_ids_as_text(tmp_path):
     assert page.count("<svg") == 2
     assert "&lt;script&gt;7" in page
     assert not re.search(r'<script|<link|src=|href="(?!#)', page)
+
+
+def test_escape_codes_in_ids_and_names_stay_text(tmp_path):
+    code, spelt = "\x1b]0;title\x07\x9b2J", r"\x1b]0;title\x07\x9b2J"
+    logs, data, report = tmp_path / "logs", tmp_path / f"data{code}", tmp_path / "report.html"
+    logs.mkdir()
+    header = "campaign_id,period_id,step,budget,target_cpa,pvalue,price\n"
+    (logs / "log.csv").write_text(f"{header}a{code},1,0,10,1,0.1,0.05\n", encoding="utf-8")
+    (logs / f"notes{code}").touch()
+    figures = read_bundle(STARTER).manifest.validation | {"periods": [code], "wins_only": False}
+    for shown in (
+        segb("prepare", logs, "--out", data).stdout,
+        segb("evaluate", data, "--by-campaign", "--report", report).stdout,
+        report.read_text(encoding="utf-8"),
+        validation_text(figures),
+    ):
+        assert spelt in shown and shown.replace("\n", "").isprintable()
 
 
 def test_a_server_on_redis_scores_as_the_bundle_does(dataset, bundle):

@@ -18,6 +18,7 @@ from segb_training.market.periods import Landscapes, concatenate
 from segb_training.market.simulate import simulate
 from segb_training.retrain import Retraining
 from tests.commands import TINY, segb
+from tests.released import V1
 from tests.servers import segb_server
 
 CHANGES = [change for change in TINY[1::2] if "width" not in change and "layers" not in change]
@@ -97,7 +98,34 @@ def test_a_model_that_cannot_be_compared_or_deployed_goes_to_shadow(tmp_path, op
         assert "say nothing about higher bids" in (tmp_path / "report.html").read_text()
 
 
-def test_a_work_folder_that_holds_other_files_is_left_alone(tmp_path, operator):
-    (tmp_path / "dataset").mkdir()
+def test_retraining_sends_the_admin_key_and_removes_only_its_own_files(tmp_path, first_model, monkeypatch):
+    work, run = tmp_path / "work", "0123456789abcdef"
+    mine = [
+        "serving/notes.txt",
+        "candidate/tensorboard/mine/events.out.tfevents.1",
+        "candidate/.checkpoints/a",
+    ]
+    stale = [
+        f"candidate/tensorboard/{run}/events.out.tfevents.1",
+        f"candidate/.checkpoints/{run}/a.safetensors",
+    ]
+    for name in (*mine, *stale, ".segb-retrain"):
+        (work / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / name).write_text(run)
+    shutil.copytree(V1 / "bundle", work / "candidate", dirs_exist_ok=True)
+    keys = {"SEGB_API_KEY": "the-key-of-the-engine", "SEGB_ADMIN_KEY": "the-key-of-the-operator"}
+    for name, key in keys.items():
+        monkeypatch.setenv(name, key)
+    sets = [f"--set={change}" for change in (*CHANGES, "hindsight.episodes=16", "hindsight.policy.updates=2")]
+    with segb_server("--model", first_model, env=keys) as url:
+        segb("retrain", market(tmp_path / "days", [1] * 3), "--url", url, "--work-dir", work, *sets)
+    assert [name for name in (*mine, *stale) if (work / name).exists()] == mine
+
+
+@pytest.mark.parametrize("names", [["dataset/notes.txt"], [".segb-retrain", "candidate/manifest.json"]])
+def test_a_work_folder_that_holds_other_files_is_left_alone(tmp_path, operator, names):
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("0123")
     with pytest.raises(SegbError, match="would overwrite"):
         Retraining([tmp_path / "logs"], Layout(), tmp_path, [], operator).run()

@@ -6,16 +6,18 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
+import segb_training
 from segb.bidding.records import Field
 from segb.errors import SegbError
 from segb_training.benchmark import studies
 from segb_training.benchmark.markets import COLD, DENSE, GIVEN, make_markets, open_given
-from segb_training.benchmark.run import run_benchmark
+from segb_training.benchmark.run import run_benchmark, work_name
 from segb_training.benchmark.sizes import QUICK, SCALES
 from segb_training.benchmark.store import Store
 from segb_training.data.load import save_dataset
@@ -116,6 +118,17 @@ def test_work_that_is_done_again_gives_the_same_scores(resumed, days, tmp_path):
             path.unlink()
     run_benchmark(*days, out, QUICK, workers=1)
     assert shares(out / "results.csv") == shares(resumed[0] / "results.csv")
+
+
+def test_work_by_other_code_is_not_taken_up(days, tmp_path, monkeypatch):
+    given = open_given(*days, QUICK)
+    before = work_name(given, QUICK)
+    package = shutil.copytree(Path(segb_training.__file__).parent, tmp_path / "elsewhere")
+    monkeypatch.setattr(segb_training, "__path__", [str(package)])
+    assert work_name(given, QUICK) == before
+    with (package / "stages/grpo.py").open("a") as source:
+        source.write("CHANGED = True\n")
+    assert work_name(given, QUICK) != before
 
 
 def test_no_market_trains_or_tunes_on_what_it_tests(days, tmp_path):

@@ -25,8 +25,7 @@ def test_nan_and_absent_columns_become_null(out, read):
 
 
 def test_rewriting_removes_stale_landscapes_and_nothing_else(out):
-    (out / "landscapes.parquet").mkdir(parents=True)
-    (out / "landscapes.parquet" / "part-0.parquet").write_text("stale")
+    write_dataset(out, STEPS, LANDSCAPES)
     (out / "notes.txt").write_text("mine")
     write_dataset(out, STEPS, None)
     assert set(contents(out)) == {"steps.parquet", "notes.txt"}

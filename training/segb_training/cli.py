@@ -15,6 +15,7 @@ from segb.errors import SegbError
 from segb.rollout.cli import LOCAL, Url
 from segb.runtime.device import Device, Runtime
 from segb.secrets import read_secret
+from segb.text import printable
 from segb_training.data.reading.layout import Layout
 from segb_training.evaluation.scenarios import Scenario
 from segb_training.layout_flags import with_layout_flags
@@ -49,11 +50,13 @@ def simulate(
 ) -> None:
     """Make a dataset from a simulated market."""
     from segb_training.data.load import save_dataset
+    from segb_training.data.tables import claim_dataset
     from segb_training.market.simulate import simulate
 
+    claim_dataset(out)
     simulated = simulate(market, periods, steps, seed)
     save_dataset(simulated, out)
-    print(f"Wrote {len(simulated):,} campaign periods of {steps} steps to {out}.")
+    print(printable(f"Wrote {len(simulated):,} campaign periods of {steps} steps to {out}."))
 
 
 @app.command()
@@ -83,9 +86,10 @@ def train(
     base = fine_tuning(bundle.manifest.settings) if bundle else PRESETS[preset or "small"]
     settings = base.changed([f"seed={seed}", *(changes or [])])
     job = Job(settings, name or preset or ("tuned" if init else "small"), logs_only, bundle, keep_stages)
-    if manifest := train(StoredDataset.open(dataset), job, out):
+    inputs = list(bundle_folder(init).iterdir()) if init else []
+    if manifest := train(StoredDataset.open(dataset), job, out, inputs):
         print(validation_text(manifest.validation))
-        print(f"Wrote {manifest.model_version} to {out}.")
+        print(printable(f"Wrote {manifest.model_version} to {out}."))
 
 
 @app.command()
@@ -101,20 +105,20 @@ def retrain(
     *,
     layout: Layout,
 ) -> None:
-    """Fine-tune the serving model on logs, and publish it if it is no worse."""
+    """Fine-tune the serving model on logs, and publish it if it is no worse. SEGB_ADMIN_KEY holds the key."""
     from segb.rollout.operator import Operator
     from segb_training.retrain import Retraining
     from segb_training.settings import Settings
 
     Settings().changed(changes or [])  # a mistyped setting stops a schedule now
-    with closing(Operator(url, read_secret("SEGB_API_KEY"))) as operator:
+    with closing(Operator(url, read_secret("SEGB_ADMIN_KEY"))) as operator:
         retraining = Retraining(logs, layout, work_dir, changes or [], operator)
         while every_hours:
             due = time.monotonic() + 3600 * every_hours
             try:
                 print(retraining.run(), flush=True)
             except SegbError as error:  # the logs or the server may be there next time
-                print(f"Error: {error}", file=sys.stderr, flush=True)
+                print(printable(f"Error: {error}"), file=sys.stderr, flush=True)
             time.sleep(max(due - time.monotonic(), 0))
         print(retraining.run())
 
@@ -175,6 +179,10 @@ def evaluate(
     scales = [*(budget_scale or [1.0]), *(more_scales or [])]
     if not all(0 < scale < math.inf for scale in scales):
         raise SegbError("--budget-scale must be a number above 0.")
+    if report:
+        from segb_training.evaluation.report import claim_report, write_report
+
+        claim_report(report)
     stored = StoredDataset.open(dataset)
     stored = stored.split()[1] if validation else stored
     periods = stored.sample(most).load()
@@ -199,6 +207,4 @@ def evaluate(
     )
     print(json.dumps(summary, indent=1) if as_json else evaluation_text(summary, by_campaign))
     if report:
-        from segb_training.evaluation.report import write_report
-
         write_report(report, dataset.resolve().name, summary, trials)

@@ -1,8 +1,11 @@
 """Planner and policy to a bundle with one ONNX graph, checked against PyTorch before anything is replaced."""
 
+import json
 import logging
 import math
 import warnings
+from collections.abc import Collection
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,10 +23,11 @@ from segb.runtime.bundle import (
     GRAPH_FILES,
     INT8_GRAPH,
     INT8_GRAPH_FILES,
+    MANIFEST,
+    MAX_MANIFEST_BYTES,
     WEIGHTS,
     Bundle,
     Contents,
-    Manifest,
     checksum,
 )
 from segb.runtime.graphs import replace_operators_that_cuda_lacks
@@ -32,10 +36,13 @@ from segb.runtime.onnx_backend import BATCH_AXIS, onnx_model
 from segb.runtime.parity import ALLOWED_GAP, multiplier_gap
 from segb_training.models.plan_and_act import PlanAndAct
 from segb_training.models.torch_model import TorchModel
+from segb_training.outputs import claim
 from segb_training.quantise import quantise
 from segb_training.settings import Settings
 
 TOLERANCE = 1e-3  # on a planned feature, and on log(multiplier)
+SCRATCH_PREFIX = ".writing-"
+GRAPHS = set[str]().union(*GRAPH_FILES.values(), *INT8_GRAPH_FILES.values())  # of any format version
 
 
 def build_bundle(
@@ -69,7 +76,7 @@ def build_bundle(
             data_fingerprint=data_fingerprint,
             validation=figures,
         )
-        return Bundle(Manifest.seal(contents), files)
+        return Bundle.seal(contents, files)
 
     bundle = seal(files, validation)
     exported = onnx_model(bundle, torch.get_num_threads())
@@ -91,17 +98,44 @@ def check_parity(model: TorchModel, exported: BundleModel, inputs: Inputs) -> No
                 raise SegbError(f"Export failed: the {part} differs by {gap:.3g} between ONNX and PyTorch.")
 
 
+def claim_bundle(out: Path, inputs: Collection[Path] = (), flag: str = "--out") -> list[Path]:
+    """The files that a new bundle in `out` may replace or remove. An earlier one's manifest vouches for its
+    files, and so does that of a bundle whose writing was killed."""
+    vouched = set().union(*map(_listed, [out / MANIFEST, *out.glob(f"{SCRATCH_PREFIX}*/{MANIFEST}")]))
+
+    def written_by_segb(path: Path) -> bool:
+        if path.name == MANIFEST:
+            return bool(_listed(path))
+        return path.is_file() and (path.name, checksum(path.read_bytes())) in vouched
+
+    names = {MANIFEST, GRAPH, INT8_GRAPH, WEIGHTS} | GRAPHS & {name for name, _ in vouched}
+    targets = [out / name for name in sorted(names)]
+    claim(targets, written_by_segb, inputs, flag)
+    return targets
+
+
 def write_bundle(bundle: Bundle, out: Path) -> None:
     """The manifest lands last. Until then its checksums refuse a mix of old and new graphs."""
-    out.mkdir(parents=True, exist_ok=True)
     files = bundle.contents()
-    with TemporaryDirectory(dir=out, prefix=".writing-") as scratch:
+    outdated = [path for path in claim_bundle(out) if path.name not in files]
+    out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=out, prefix=SCRATCH_PREFIX) as scratch:
         for name, content in files.items():
             Path(scratch, name).write_bytes(content)
+        for path in outdated:
+            path.unlink(missing_ok=True)
         for name in files:
             Path(scratch, name).replace(out / name)
-    for name in set().union(*GRAPH_FILES.values(), *INT8_GRAPH_FILES.values()) - files.keys():
-        (out / name).unlink(missing_ok=True)  # an earlier model's
+
+
+def _listed(manifest: Path) -> set[tuple[str, str]]:
+    """The names and checksums in a manifest of any version. Nothing, if it is another program's."""
+    with suppress(OSError, ValueError, RecursionError, TypeError):
+        if manifest.is_file() and manifest.stat().st_size <= MAX_MANIFEST_BYTES:
+            match json.loads(manifest.read_bytes()):
+                case {"format_version": _, "data_fingerprint": _, "checksums": dict(checksums)}:
+                    return set(checksums.items())
+    return set()
 
 
 def _graph(model: TorchModel, inputs: Inputs) -> bytes:

@@ -1,10 +1,11 @@
 """`segb retrain`: prepare, fine-tune the serving model, compare the two, and publish the better."""
 
-import shutil
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 from segb.errors import SegbError
@@ -12,18 +13,22 @@ from segb.rollout.commands import Deploy, Shadow
 from segb.rollout.operator import Operator
 from segb.runtime.bundle import Bundle, checksum, read_bundle
 from segb.runtime.onnx_backend import onnx_model
+from segb.text import printable
 from segb_training.data.prepare import prepare
 from segb_training.data.reading.layout import Layout
 from segb_training.data.stored import PART_PERIODS, StoredDataset
-from segb_training.data.tables import STEPS_FILE
+from segb_training.data.tables import STEPS_FILE, claim_dataset
 from segb_training.evaluation.bidders import model_bidder
 from segb_training.evaluation.evaluate import VALIDATION_SCALES, run_trials, summarise
+from segb_training.export import claim_bundle
 from segb_training.market.knowledge import knowledge_of, without_guesswork
+from segb_training.outputs import claim, head, remove_own
 from segb_training.settings import fine_tuning
-from segb_training.train import BOARD, Job, train
+from segb_training.train import BOARD, BOARD_FILES, CHECKPOINT_FILES, CHECKPOINTS, Job, train
 
 LEAST_PERIODS = 30  # held out, for a comparison to count
 OWN_FILE = ".segb-retrain"  # marks the work folder, and holds a hash of each period last learnt from
+FLAG = "--work-dir"
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Verdict:
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.action.capitalize()}: {self.reason}"
+        return f"{self.action.capitalize()}: {printable(self.reason)}"
 
 
 @dataclass(frozen=True)
@@ -62,15 +67,16 @@ class Retraining:
     def _learn_and_publish(self, stored: StoredDataset) -> Verdict:
         # Training chooses among its stages on periods of its own, so it would pass any test on those.
         earlier, latest = stored.split()
-        shutil.rmtree(self.work / "serving", ignore_errors=True)
-        serving = self.operator.download_serving(self.work / "serving")
+        with TemporaryDirectory(prefix="segb-") as scratch:
+            serving = self.operator.download_serving(Path(scratch, "serving"))
         settings = fine_tuning(serving.manifest.settings).changed(self.changes)
-        shutil.rmtree(self.work / "candidate" / BOARD, ignore_errors=True)
+        self._remove_earlier_runs(BOARD, BOARD_FILES)
         train(
             earlier,
             Job(settings, f"retrained-{datetime.now(UTC):%Y%m%d}", init=serving),
             self.work / "candidate",
         )
+        self._remove_earlier_runs(CHECKPOINTS, *CHECKPOINT_FILES)  # killed ones, whose logs have moved on
         candidate = read_bundle(self.work / "candidate")
         version, old = candidate.manifest.model_version, serving.manifest.model_version
         if candidate.manifest.validation["stage"] == "init":
@@ -94,17 +100,19 @@ class Retraining:
         )
         return Verdict("shadowed", f"{version} {finding}{obstacle}.")
 
+    def _remove_earlier_runs(self, subfolder: str, *patterns: str) -> None:
+        for run in (self.work / "candidate" / subfolder).glob("[0-9a-f]" * 16):
+            remove_own(run, *patterns)
+
     def _claim_the_folder(self) -> Path:
-        """Its subfolders are overwritten, so it must be new, empty or retraining's own."""
+        """Without the mark, a dataset or a bundle here is one that the user made and means to keep."""
         own = self.work / OWN_FILE
+        claim([own], lambda path: bool(re.fullmatch(rb"[0-9a-f\s]+", head(path))), flag=FLAG)
+        if not own.exists():
+            claim([self.work / "dataset", self.work / "candidate"], lambda _: False, flag=FLAG)
+        claim_bundle(self.work / "candidate", flag=FLAG)
         try:
             self.work.mkdir(parents=True, exist_ok=True)
-            if not own.exists() and any(
-                (self.work / name).exists() for name in ("dataset", "serving", "candidate")
-            ):
-                raise SegbError(
-                    f"Retraining would overwrite files in {self.work}. Choose another --work-dir."
-                )
             own.touch()
         except OSError as error:
             raise SegbError(f"Cannot write to {self.work}: {error.strerror}.") from error
@@ -113,6 +121,7 @@ class Retraining:
     def _dataset(self) -> StoredDataset:
         if len(self.logs) == 1 and (self.logs[0] / STEPS_FILE).exists():
             return StoredDataset.open(self.logs[0])
+        claim_dataset(self.work / "dataset", flag=FLAG)
         print(prepare(self.logs, self.work / "dataset", self.layout), flush=True)
         return StoredDataset.open(self.work / "dataset")
 

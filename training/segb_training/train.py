@@ -1,8 +1,7 @@
 """From a dataset to a model bundle."""
 
-import shutil
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Collection
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,11 +14,12 @@ from segb.runtime.bundle import Bundle, Manifest, checksum
 from segb_training.data.dataset import Dataset
 from segb_training.data.stored import StoredDataset
 from segb_training.evaluation.bidders import model_bidder
-from segb_training.export import build_bundle, write_bundle
+from segb_training.export import build_bundle, claim_bundle, write_bundle
 from segb_training.market.engine import Engine
 from segb_training.market.knowledge import knowledge_of, without_guesswork
 from segb_training.market.replay import replay
 from segb_training.models.torch_model import TorchModel, restore_model
+from segb_training.outputs import remove_own
 from segb_training.recipes import Judge, learn_from_logs, learn_in_hindsight
 from segb_training.settings import Settings
 from segb_training.stages.episodes import Episodes, logged_episodes, observe_periods
@@ -29,7 +29,8 @@ from segb_training.stages.team import join_team
 from segb_training.stages.trainer import Trainer
 from segb_training.stream import Stream
 
-CHECKPOINTS, BOARD = ".checkpoints", "tensorboard"
+CHECKPOINTS, BOARD, STAGES = ".checkpoints", "tensorboard", "stages"
+CHECKPOINT_FILES, BOARD_FILES = ("*.safetensors", "*.partial"), "events.out.tfevents.*"
 PARITY_WINDOWS = 64
 RANGE_EPISODES = 2048
 MOST_VALIDATION_PERIODS = 2048
@@ -44,11 +45,16 @@ class Job:
     keep_stages: bool = False
 
 
-def train(stored: StoredDataset, job: Job, out: Path) -> Manifest | None:
+def train(stored: StoredDataset, job: Job, out: Path, inputs: Collection[Path] = ()) -> Manifest | None:
     """Train and export. The same call after a kill resumes from the checkpoints kept in `out`.
 
-    Under `torchrun`, only the first process exports, and the others return None.
+    Under `torchrun`, only the first process exports, and the others return None. `inputs` are the files
+    that the job was read from.
     """
+    claim_bundle(out, inputs)
+    if job.keep_stages:  # which will run is not known yet, so one stands for the new folders
+        for folder in {out / STAGES / "init", *filter(Path.is_dir, out.glob(f"{STAGES}/*"))}:
+            claim_bundle(folder, inputs)
     with join_team() as team:
         stored = without_guesswork(stored)
         fingerprint = stored.fingerprint()
@@ -69,8 +75,10 @@ def train(stored: StoredDataset, job: Job, out: Path) -> Manifest | None:
     manifest = export(judge.kept, out)
     if job.keep_stages:
         for stage in judge.models:
-            export(stage, out / "stages" / stage)
-    shutil.rmtree(out / CHECKPOINTS)
+            export(stage, out / STAGES / stage)
+    remove_own(out / CHECKPOINTS / run, *CHECKPOINT_FILES)
+    with suppress(OSError):  # it holds more than this run's
+        (out / CHECKPOINTS).rmdir()
     return manifest
 
 

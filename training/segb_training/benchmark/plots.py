@@ -11,13 +11,12 @@ from matplotlib.ticker import PercentFormatter
 
 from segb_training.benchmark import studies
 from segb_training.benchmark.markets import DENSE, GIVEN
+from segb_training.benchmark.outputs import FIGURE_2_PLOT, TABLE_1_PLOT
 from segb_training.benchmark.results import Board, Results
 from segb_training.benchmark.sizes import GROUPS, SCALES, VOTES
 from segb_training.benchmark.statistics import Estimate
 from segb_training.benchmark.tables import WHOLE_BUDGET, present
 from segb_training.evaluation.charts import STYLE
-
-TABLE_1_PLOT, FIGURE_2_PLOT = "table-1.png", "figure-2.png"
 
 
 def write_plots(results: Results, out: Path) -> None:

@@ -3,25 +3,28 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from segb.text import printable
 from segb_training.benchmark import studies, tables
 from segb_training.benchmark.baselines.tuning import BASELINES
 from segb_training.benchmark.exports import write_csv_files
 from segb_training.benchmark.markets import COLD, DENSE, GIVEN, Market
-from segb_training.benchmark.plots import FIGURE_2_PLOT, TABLE_1_PLOT, write_plots
+from segb_training.benchmark.outputs import FIGURE_2_PLOT, REPORT, SETTINGS, TABLE_1_PLOT, claim_results
+from segb_training.benchmark.plots import write_plots
 from segb_training.benchmark.results import Results
 from segb_training.benchmark.sizes import QUICK, Sizes
-
-REPORT = "report.md"
 
 
 def write_report(results: Results, markets: dict[str, Market], sizes: Sizes, out: Path) -> str:
     """Write every file, and give a summary to print."""
+    report = "\n\n".join(_sections(results, markets, sizes)) + "\n"
+    for path in reversed(claim_results(out)):  # this run may have no cold start, and an earlier one's must go
+        path.unlink(missing_ok=True)
+    (out / REPORT).write_text(report, encoding="utf-8")  # it vouches for the plots, so it comes first
+    (out / SETTINGS).write_text(sizes.segb.model_dump_json(indent=1), encoding="utf-8")
     write_csv_files(results, markets, out)
     write_plots(results, out)
-    (out / "settings.json").write_text(sizes.segb.model_dump_json(indent=1), encoding="utf-8")
-    (out / REPORT).write_text("\n\n".join(_sections(results, markets, sizes)) + "\n", encoding="utf-8")
     table_1 = _markdown(tables.scores(results.replayed[GIVEN]))
-    return f"{table_1}\nWrote {out / REPORT}, with plots and CSV files."
+    return f"{table_1}\nWrote {printable(str(out / REPORT))}, with plots and CSV files."
 
 
 def _sections(results: Results, markets: dict[str, Market], sizes: Sizes) -> Iterator[str]:

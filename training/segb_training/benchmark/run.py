@@ -13,28 +13,28 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
+import segb
+import segb_training
 from segb.errors import SegbError
 from segb.runtime.bundle import checksum
-from segb_training.benchmark.baselines.tuning import BASELINES
 from segb_training.benchmark.jobs import Job, plan_jobs
 from segb_training.benchmark.markets import Market, make_markets, open_given
+from segb_training.benchmark.outputs import claim_results
 from segb_training.benchmark.report import write_report
 from segb_training.benchmark.results import Results
 from segb_training.benchmark.sizes import Sizes
 from segb_training.benchmark.store import Store
+from segb_training.data.stored import StoredDataset
+
+LIBRARIES = ("d3rlpy", "numpy", "scipy", "torch")  # whose versions can move a score
 
 _worker_markets: dict[str, Market] = {}  # a worker loads the days once, for all its jobs
 
 
 def run_benchmark(dataset: Path, test: Path, out: Path, sizes: Sizes, workers: int) -> None:
+    claim_results(out)
     given = open_given(dataset, test, sizes)
-    # Work on other data, at other sizes or by another release is never taken up.
-    code = (
-        version("segb"),
-        version("d3rlpy"),
-        [(each.updates, each.candidates) for each in BASELINES.values()],
-    )
-    run = checksum(repr(([days.fingerprint() for days in given], sizes, code)).encode())[:16]
+    run = work_name(given, sizes)
     try:
         store = Store(out).under("work").under(run)
     except OSError as error:
@@ -46,6 +46,17 @@ def run_benchmark(dataset: Path, test: Path, out: Path, sizes: Sizes, workers: i
     _work([job for job in left if job.measure != "latency"], markets, sizes, workers)
     torch.set_num_threads(1)  # latency is timed here, now that nothing else runs
     print(write_report(Results.collect(jobs, markets, sizes), markets, sizes, out))
+
+
+def work_name(given: Sequence[StoredDataset], sizes: Sizes) -> str:
+    """Work on other data, at other sizes or by other code has another name, and so is never taken up."""
+    sources = [
+        (path.relative_to(package).as_posix(), checksum(path.read_bytes()))
+        for package in map(Path, [*segb.__path__, *segb_training.__path__])
+        for path in sorted(package.rglob("*.py"))
+    ]
+    code = sources, [version(library) for library in LIBRARIES]
+    return checksum(repr(([days.fingerprint() for days in given], sizes, code)).encode())[:16]
 
 
 def _work(jobs: Sequence[Job], markets: dict[str, Market], sizes: Sizes, workers: int) -> None:

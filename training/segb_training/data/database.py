@@ -24,7 +24,9 @@ def scratch_database() -> Iterator[tuple[Connection, Path]]:
         "threads": threads,
         "memory_limit": f"{max(threads, 2) * MEGABYTES_A_THREAD}MB",
         "preserve_insertion_order": False,
+        # Parquet, JSON and time zones are built in. Any other extension would be code from the network.
         "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
     }
     with (
         TemporaryDirectory(prefix="segb-") as folder,

@@ -16,10 +16,10 @@ from segb_training.data.reading.logs import Logs
 from segb_training.data.summary import Summary, summarise
 from segb_training.data.tables import (
     LANDSCAPE_COLUMNS,
-    LANDSCAPES_FILE,
     OPTIONAL_STEP_COLUMNS,
     STEP_COLUMNS,
-    STEPS_FILE,
+    TABLE_FILES,
+    claim_dataset,
     write_tables,
 )
 
@@ -36,11 +36,13 @@ FOR_ANY_FORMAT = {"steps", "decimal", "with_replays"}
 def prepare(given: Sequence[Path], out: Path, layout: Layout | None = None) -> Summary:
     """Turn files, folders or patterns of logs into a dataset."""
     layout, notes = layout or Layout(), list[str]()
-    # Either may lie among the logs.
-    others = [path.resolve() for path in (out / STEPS_FILE, out / LANDSCAPES_FILE, layout.campaigns) if path]
-    paths = [path for path in find_logs(given, notes) if not any(map(path.resolve().is_relative_to, others))]
+    paths = [path for name in given for path in _without_the_dataset(find_logs([name], notes), out)]
+    campaigns = find_logs([layout.campaigns], []) if layout.campaigns else []
+    claim_dataset(out, [*paths, *campaigns])
+    if layout.campaigns:  # it may lie among the logs
+        paths = [path for path in paths if not path.resolve().is_relative_to(layout.campaigns.resolve())]
     if not paths:
-        raise SegbError("There are no logs apart from --out and --campaigns.")
+        raise SegbError("There are no logs apart from --campaigns.")
     formats = [format for format in FORMATS if format.adaptable or not layout.columns]
     headers = Headers(formats, layout.columns, wants_timestamps=layout.wants_timestamps)
     with scratch_database() as (connection, scratch):
@@ -58,6 +60,14 @@ def prepare(given: Sequence[Path], out: Path, layout: Layout | None = None) -> S
         summary = summarise(logs, out, has_landscapes)
         write_tables(connection, out, with_landscapes=has_landscapes)
     return summary
+
+
+def _without_the_dataset(found: list[Path], out: Path) -> list[Path]:
+    """An earlier dataset may lie among the logs. Where an argument names nothing else, it is an input."""
+    folder = out.resolve()
+    return [
+        path for path in found if path.name not in TABLE_FILES or path.parent.resolve() != folder
+    ] or found
 
 
 def _check_options(logs: Logs) -> None:

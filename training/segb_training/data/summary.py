@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from segb.text import printable
 from segb_training.data.database import first_row
 from segb_training.data.reading.logs import Logs
 from segb_training.data.tables import QUIET_END
@@ -28,16 +29,15 @@ class Summary:
 
     def __str__(self) -> str:
         tables = "steps and landscapes" if self.has_landscapes else "steps"
-        return "\n".join(
-            [
-                f"Read {_count(self.rows, 'row')} of {self.format} from {_count(self.files, 'file')}.",
-                *self.notes,
-                self.calibration,
-                *self.allows,
-                f"Wrote {tables} to {self.out}: {_count(self.campaigns, 'campaign')}, "
-                f"{_count(self.periods, 'period')}, {_count(self.step_rows, 'step')}.",
-            ]
-        )
+        lines = [
+            f"Read {_count(self.rows, 'row')} of {self.format} from {_count(self.files, 'file')}.",
+            *self.notes,
+            self.calibration,
+            *self.allows,
+            f"Wrote {tables} to {self.out}: {_count(self.campaigns, 'campaign')}, "
+            f"{_count(self.periods, 'period')}, {_count(self.step_rows, 'step')}.",
+        ]
+        return "\n".join(map(printable, lines))
 
 
 def summarise(logs: Logs, out: Path, has_landscapes: bool) -> Summary:

@@ -1,6 +1,7 @@
 """A dataset's two tables: their columns, their format version, and writing them as a pair."""
 
-from collections.abc import Mapping
+import glob
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,12 +11,14 @@ from numpy.typing import NDArray
 
 from segb.bidding.records import FIELD_NAMES, FORECAST, TOTALS
 from segb.errors import SegbError
-from segb_training.data.database import Connection, create_table, first_row
+from segb_training.data.database import Connection, create_table, first_row, scratch_database
+from segb_training.outputs import claim
 
 FORMAT_VERSION = 1
 FORMAT_KEY = "segb_format_version"
 STEPS_FILE = "steps.parquet"
 LANDSCAPES_FILE = "landscapes.parquet"
+TABLE_FILES = (STEPS_FILE, LANDSCAPES_FILE)
 QUIET_END = 1 / 8  # of a period. A longer run of missing last rows is a log cut short, not a lack of traffic
 
 SENT_TOTALS = FIELD_NAMES[TOTALS]
@@ -53,9 +56,13 @@ LANDSCAPE_COLUMNS = KEY_COLUMNS | {
 Arrays = Mapping[str, NDArray[Any]]
 
 
+def claim_dataset(out: Path, inputs: Collection[Path] = (), flag: str = "--out") -> None:
+    claim([out / name for name in TABLE_FILES], _written_by_segb, inputs, flag)
+
+
 def write_dataset(out: Path, steps: Arrays, landscapes: Arrays | None) -> None:
     """Write a dataset from one flat array per column. NaN, and a column left out, become null."""
-    with duckdb.connect() as connection:
+    with scratch_database() as (connection, _):
         create_table(connection, "steps", STEP_COLUMNS | OPTIONAL_STEP_COLUMNS)
         connection.register("step_arrays", dict(steps))
         connection.execute("INSERT INTO steps BY NAME FROM step_arrays")
@@ -90,6 +97,7 @@ def write_tables(connection: Connection, out: Path, *, with_landscapes: bool) ->
                     (FORMAT parquet, COMPRESSION zstd, KV_METADATA {{{FORMAT_KEY}: '{FORMAT_VERSION}'}})""",
                     {"path": str(Path(scratch, name))},
                 )
+            claim_dataset(out)
             _swap(Path(scratch), out)
     except (OSError, duckdb.IOException) as error:
         raise SegbError(f"Cannot write the dataset to {out}: {error}") from error
@@ -109,9 +117,25 @@ def check_format(connection: Connection, parquet_glob: str) -> None:
             )
 
 
+def _written_by_segb(table: Path) -> bool:
+    """The writer counts too, since pyarrow keeps the format key in a table that a user has edited."""
+    if not table.is_file():
+        return False
+    with scratch_database() as (connection, _):
+        try:
+            found = connection.execute(
+                """FROM parquet_kv_metadata($file), parquet_file_metadata($file)
+                WHERE key = encode($key) AND starts_with(created_by, 'DuckDB')""",
+                {"file": glob.escape(str(table.absolute())), "key": FORMAT_KEY},
+            ).fetchall()
+        except duckdb.Error:
+            return False
+    return bool(found)
+
+
 def _swap(scratch: Path, out: Path) -> None:
     # Steps leave first and arrive last, so not even a kill pairs them with another run's landscapes.
-    moves = [(out / name, scratch / f"old-{name}") for name in (STEPS_FILE, LANDSCAPES_FILE)]
+    moves = [(out / name, scratch / f"old-{name}") for name in TABLE_FILES]
     moves += [(scratch / name, out / name) for name in (LANDSCAPES_FILE, STEPS_FILE)]
     done: list[tuple[Path, Path]] = []
     try:

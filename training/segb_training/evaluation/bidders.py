@@ -12,9 +12,10 @@ from segb_training.market.replay import Bidder
 Keys = Sequence[tuple[str, str]]
 
 
-def replay_period_id(period_id: str) -> str:
-    """The id that a replayed period is bid under, so that on a live server it meets no real history."""
-    return REPLAY_PREFIX + period_id
+def replay_period_id(period_id: str, run: str = "00000000") -> str:
+    """The id that a replayed period is bid under, so that on a live server it meets neither a real history
+    nor another replay's. The planner's noise does not depend on `run`, which is 8 hex digits."""
+    return f"{REPLAY_PREFIX}{run}:{period_id}"
 
 
 def model_bidder(model: Model) -> Bidder:

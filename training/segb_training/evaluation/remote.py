@@ -1,6 +1,8 @@
 """A running server as a bidder."""
 
 import math
+import secrets
+import sys
 from collections.abc import Sequence
 
 import httpx
@@ -18,31 +20,39 @@ TIMEOUT_SECONDS = 30
 
 
 class RemoteBidder:
-    """Sends each step through POST /bid/batch. The server keeps the histories, as it does for an engine."""
+    """Sends each step through POST /bid/batch. The server keeps the histories, as it does for an engine.
+
+    Each replay has period ids of its own, and its histories are deleted when it ends.
+    """
 
     def __init__(self, url: str, api_key: str | None) -> None:
         try:
             self._client = Client(url, api_key, timeout=TIMEOUT_SECONDS, patience=2)
         except httpx.InvalidURL as error:
             raise SegbError(f"--url is not a URL: {error}") from error
-        self._open: set[tuple[str, str]] = set()
-        self._step = 0
+        self._open: set[tuple[str, str]] = set()  # campaign and period, as the server knows them
+        self._run, self._step = "", math.inf
         self.version = ""  # of the model that answered last
 
     def __call__(self, records: Floats, keys: Keys) -> Decisions:
         step = int(records[0, -1, Field.STEP])
         if step <= self._step:  # another replay begins
-            self._open.clear()
+            self._delete_histories()
+            self._run = secrets.token_hex(4)
         self._step = step
         try:
-            for campaign_id, period_id in set(keys) - self._open:
-                self._client.reset(campaign_id, replay_period_id(period_id))
-            self._open.update(keys)
-            requests = [_request(row, *key) for row, key in zip(records[:, -1], keys, strict=True)]
+            requests = [
+                _request(row, campaign_id, replay_period_id(period_id, self._run))
+                for row, (campaign_id, period_id) in zip(records[:, -1], keys, strict=True)
+            ]
+            self._open.update((request.campaign_id, request.period_id) for request in requests)
             batches = (requests[start : start + BATCH] for start in range(0, len(requests), BATCH))
             items = [item for batch in batches for item in self._client.bid_many(batch)]
-        except (RefusedError, UnavailableError, ValidationError) as error:
+        except (RefusedError, UnavailableError) as error:
             raise SegbError(str(error)) from error
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise SegbError(": ".join([error.title, *map(str, first["loc"]), first["msg"]])) from error
         answers = []
         for key, item in zip(keys, items, strict=True):
             if not isinstance(item, BidResponse):
@@ -60,7 +70,17 @@ class RemoteBidder:
         )
 
     def close(self) -> None:
-        self._client.close()
+        with self._client:
+            self._delete_histories()
+
+    def _delete_histories(self) -> None:
+        """A failure here must cost neither the figures nor the error that ended the replay."""
+        try:
+            while self._open:
+                self._client.reset(*self._open.pop())
+        except (RefusedError, UnavailableError):
+            self._open.clear()
+            print("Could not delete this replay's histories. Any on the server will expire.", file=sys.stderr)
 
 
 def _request(record: Floats, campaign_id: str, period_id: str) -> BidRequest:
@@ -70,7 +90,7 @@ def _request(record: Floats, campaign_id: str, period_id: str) -> BidRequest:
 
     fields = {
         "campaign_id": campaign_id,
-        "period_id": replay_period_id(period_id),
+        "period_id": period_id,
         "step": int(record[Field.STEP]),
         "steps": int(record[Field.STEPS]),
         **known([Field.BUDGET, Field.TARGET_CPA]),

@@ -7,15 +7,23 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 
 from segb.errors import SegbError
+from segb.text import printable
 from segb_training.evaluation.charts import trial_charts
 from segb_training.evaluation.evaluate import Trial
 from segb_training.evaluation.text import campaign_rows, caveat, coverage, evaluation_rows, lead_rows
+from segb_training.outputs import claim, head
+
+MARKS = (b'<p class="note">Scenario: ', b"</b>of the oracle's score</div>")  # in the page of every release
+
+
+def claim_report(path: Path) -> None:
+    claim([path], lambda page: all(mark in head(page) for mark in MARKS), flag="--report")
 
 
 def write_report(path: Path, dataset_name: str, summary: dict[str, Any], trials: Sequence[Trial]) -> None:
     templates = Environment(loader=PackageLoader("segb_training.evaluation", "."), autoescape=True)
     page = templates.get_template("report.html").render(
-        dataset=dataset_name,
+        title=printable(f"{summary['model_version']} on {dataset_name}"),
         summary=summary,
         caveat=caveat(summary),
         coverage=coverage(summary),
@@ -24,6 +32,7 @@ def write_report(path: Path, dataset_name: str, summary: dict[str, Any], trials:
         campaigns=campaign_rows(summary),
         charts=[(trial.budget_scale, trial_charts(trial)) for trial in trials],
     )
+    claim_report(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(page, encoding="utf-8")

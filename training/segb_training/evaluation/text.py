@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from segb.text import printable
+
 COLUMNS = {
     "share_of_oracle": ("of oracle", ".3f"),
     "score": ("score", ".2f"),
@@ -42,9 +44,8 @@ def campaign_rows(summary: dict[str, Any]) -> list[list[str]]:
     rows = [["budget", "campaign", *summary["mean"]]]
     for scale in summary["scales"]:
         for campaign, shares in scale["share_of_oracle_by_campaign"].items():
-            rows.append(
-                [f"x{scale['budget_scale']:g}", campaign, *(f"{share:.3f}" for share in shares.values())]
-            )
+            cells = (f"{share:.3f}" for share in shares.values())
+            rows.append([f"x{scale['budget_scale']:g}", printable(campaign), *cells])
     return rows
 
 
@@ -78,7 +79,7 @@ def validation_text(figures: dict[str, Any]) -> str:
         [name, *(f"{error:.4f}" for error in errors.values())]
         for name, errors in figures["planner_error"].items()
     ]
-    lines = [f"Validated on periods {', '.join(figures['periods'])}.", _table(rows)]
+    lines = [f"Validated on periods {printable(', '.join(figures['periods']))}.", _table(rows)]
     if figures["share_of_oracle"] is not None:
         share, stage = figures["share_of_oracle"], figures["stage"]
         lines.append(f"Stage {stage} reaches {share:.3f} of oracle on {figures['landscapes']} landscapes.")

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from segb.errors import SegbError
-from segb_training.data.limits import MOST_STEPS
+from segb_training.data.limits import CONFIG_BYTES, MOST_STEPS
 
 Unit = Literal["plain", "cpm", "micros", "cpm-micros"]
 DIVISORS: dict[Unit, int] = {"plain": 1, "cpm": 10**3, "micros": 10**6, "cpm-micros": 10**9}
@@ -64,8 +64,12 @@ def read_layout(config: Path | None, flags: Mapping[str, Any]) -> Layout:
     values: dict[str, Any] = {}
     if config:
         try:
-            values = tomllib.loads(config.read_text("utf-8-sig"))
-        except (OSError, ValueError) as error:
+            with config.open("rb") as file:
+                content = file.read(CONFIG_BYTES + 1)
+            if len(content) > CONFIG_BYTES:
+                raise SegbError(f"{config} is over {CONFIG_BYTES:,} bytes. --config takes a small TOML file.")
+            values = tomllib.loads(content.decode("utf-8-sig"))
+        except (OSError, ValueError, RecursionError) as error:
             raise SegbError(f"Cannot read {config}: {error}") from error
         values = {name.replace("-", "_"): value for name, value in values.items()}
         if isinstance(values.get("campaigns"), str):

@@ -3,30 +3,25 @@
 import csv
 import glob
 import io
-import lzma
-import shutil
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import BinaryIO
 from urllib.parse import unquote
 
 import duckdb
-from xopen import xopen
 
 from segb.errors import SegbError
-from segb.recording.segments import is_segment
 from segb_training.data.database import Connection, literal
+from segb_training.data.limits import CSV_ROW_BYTES, JSON_ROW_BYTES, MOST_COLUMNS
 from segb_training.data.reading.files import JSON, PARQUET, suffixes
+from segb_training.data.reading.unpacking import NATIVE_COMPRESSION, long_row, opened, readable_file
 
 DELIMITERS = ",;\t|"
 MOST_TITLE_ROWS = 50
 SURE_HEADER = 5  # known names. A later row with more is no better
-NATIVE_COMPRESSION = {"": "uncompressed", ".gz": "gzip", ".zst": "zstd"}
 EXACT_NUMBERS = ("DOUBLE", "BIGINT", "INTEGER", "SMALLINT", "TINYINT")
 EMPTY = r"('', 'NULL', 'null', '\N')"
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -53,7 +48,9 @@ class Source:
         return f"{self.path}, row {record}"
 
     def explain(self, error: duckdb.Error) -> SegbError:
-        cause = str(error).split("Possible")[0].split("\nLINE")[0].strip()
+        if "maximum_object_size" in str(error):
+            return long_row(self.path, JSON_ROW_BYTES)
+        cause = " ".join(str(error).split("Possible")[0].split("\nLINE")[0].split())
         return SegbError(f"Cannot read {self.path}: {cause[:500]}")
 
     @property
@@ -79,9 +76,9 @@ class CsvSource(Source):
     def read_header(self, known_names: Callable[[list[str]], int]) -> None:
         """The header is the first of the top rows, under whichever delimiter, with the most known names."""
         with self._text() as text:
-            lines = list(islice(text, MOST_TITLE_ROWS))
+            lines = text.readlines(CSV_ROW_BYTES)[:MOST_TITLE_ROWS]
             rows = [
-                (row, delimiter, [cell.strip().strip('"') for cell in cells])
+                (row, delimiter, [cell.strip().strip('"') for cell in cells[: MOST_COLUMNS + 1]])
                 for delimiter in DELIMITERS
                 for row, cells in enumerate(csv.reader(lines, delimiter=delimiter), start=1)
             ]
@@ -90,6 +87,7 @@ class CsvSource(Source):
         self.header_row, self.delimiter, self.header = max(
             rows, key=lambda each: (min(known_names(each[2]), SURE_HEADER), -each[0], len(each[2]))
         )
+        _check_width(self.path, len(self.header))
 
     def cells(self, positions: Sequence[int], numbered: bool) -> str:
         columns = ", ".join(f"cell_{position}: 'VARCHAR'" for position in range(len(self.header)))
@@ -147,12 +145,25 @@ class CsvSource(Source):
         return True
 
     def _rows(self, text: io.TextIOWrapper) -> Iterator[tuple[int, list[str]]]:
-        return islice(enumerate(csv.reader(text, delimiter=self.delimiter), start=1), self.header_row, None)
+        """Those below the header. Quotes let a row run over many lines, so it has a limit of its own."""
+        taken = 0
+
+        def lines() -> Iterator[str]:
+            nonlocal taken
+            for line in text:
+                if (taken := taken + len(line)) > CSV_ROW_BYTES:
+                    raise long_row(self.path, CSV_ROW_BYTES)
+                yield line
+
+        for row, cells in enumerate(csv.reader(lines(), delimiter=self.delimiter), start=1):
+            taken = 0
+            if row > self.header_row:
+                yield row, cells
 
     @contextmanager
     def _text(self) -> Iterator[io.TextIOWrapper]:
         try:
-            with _opened(self.path) as stream, io.TextIOWrapper(stream, "utf-8-sig") as text:
+            with opened(self.path) as stream, io.TextIOWrapper(stream, "utf-8-sig") as text:
                 yield text
         except UnicodeDecodeError as error:
             raise SegbError(f"{self.path} is not UTF-8 text. Save it as UTF-8 CSV.") from error
@@ -165,7 +176,8 @@ class JsonSource(Source):
         """From every line, since a key such as `conversions` may first turn up late."""
         objects = f"read_json_objects({self._file}, {self._json_options})"
         keys = connection.execute(f"SELECT DISTINCT unnest(json_keys(json)) FROM {objects} ORDER BY 1")
-        self.header = [key for (key,) in keys.fetchall()]
+        self.header = [key for (key,) in keys.fetchmany(MOST_COLUMNS + 1)]
+        _check_width(self.path, len(self.header))
 
     def cells(self, positions: Sequence[int], numbered: bool) -> str:
         columns = ", ".join(f"{literal(self.header[position])}: 'VARCHAR'" for position in positions)
@@ -199,13 +211,12 @@ class ParquetSource(Source):
 def open_source(
     connection: Connection, scratch: Path, path: Path, known_names: Callable[[list[str]], int]
 ) -> Source:
-    content, compression = suffixes(path)
+    content = suffixes(path)[0]
     if content in (".zip", ".tar", ".tgz", ".xls", ".xlsx", ".ods"):
         raise SegbError(
             f"{path} is not CSV, TSV, JSON Lines or Parquet. Unpack it, or save it as one of them."
         )
-    unreadable = compression not in NATIVE_COMPRESSION or (compression and content in PARQUET)
-    readable = _copy(path, scratch) if unreadable or is_segment(path) else path
+    readable = readable_file(path, scratch)
     if content not in (*JSON, *PARQUET):
         text = CsvSource(path, readable)
         text.read_header(known_names)
@@ -218,23 +229,9 @@ def open_source(
     return source
 
 
-def _copy(path: Path, scratch: Path) -> Path:
-    """Uncompressed. A server may be adding to its record, so that is cut after its last whole line."""
-    with _opened(path) as stream, NamedTemporaryFile(dir=scratch, delete=False) as copy:
-        if is_segment(path):
-            copy.writelines(line for line in stream if line.endswith(b"\n"))
-        else:
-            shutil.copyfileobj(stream, copy)
-    return Path(copy.name)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[BinaryIO]:
-    try:
-        with xopen(path, "rb", threads=0) as stream:
-            yield stream
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise SegbError(f"Cannot read {path}: {error}") from error
+def _check_width(path: Path, columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise SegbError(f"{path} has over {MOST_COLUMNS:,} columns.")
 
 
 def empty_sql(text: str) -> str:
