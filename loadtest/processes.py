@@ -47,7 +47,9 @@ def responds(port: int, path: str) -> bool:
 
 
 @contextmanager
-def redis_process(*flags: str, port: int | None = None, config: Path | None = None) -> Iterator[Server]:
+def redis_process(
+    *flags: str, port: int | None = None, config: Path | None = None, program: str = "redis-server"
+) -> Iterator[Server]:
     """The flags come last, so they can override a setting, such as `--dir`."""
     port = port or free_port()
 
@@ -61,7 +63,7 @@ def redis_process(*flags: str, port: int | None = None, config: Path | None = No
     url = f"redis://{HOST}:{port}"
     with TemporaryDirectory(prefix="redis-") as folder:
         settings = ["--bind", HOST, "--port", str(port), "--save", "", "--dir", folder, *flags]
-        command = ["redis-server", *([str(config)] if config else []), *settings]
+        command = [program, *([str(config)] if config else []), *settings]
         with running(command, os.environ, url, Path(folder), ready) as server:
             yield server
 

@@ -21,15 +21,15 @@ def need(program):
         pytest.skip(f"{program} is not installed")
 
 
-def redis_process(*flags, **options):
-    need("redis-server")
-    return processes.redis_process(*map(str, flags), **options)
+def redis_process(*flags, program="redis-server", **options):
+    need(program)
+    return processes.redis_process(*map(str, flags), program=program, **options)
 
 
 @contextmanager
-def redis_server(*flags):
+def redis_server(*flags, **options):
     """Yields the URL of a new, empty Redis."""
-    with redis_process(*flags) as server:
+    with redis_process(*flags, **options) as server:
         yield server.url
 
 

@@ -1,6 +1,7 @@
-"""One suite for both stores."""
+"""One suite for every store."""
 
 import asyncio
+import math
 import sqlite3
 import time
 import uuid
@@ -14,9 +15,9 @@ from segb.errors import SegbError
 from segb.history.codec import encode, seal
 from segb.history.redis_store import RedisStore
 from segb.history.sqlite_store import FILE_NAME, SqliteStore
-from segb.history.store import Change, StoreError, WriteRefusedError, history_ids, history_key
+from segb.history.store import HISTORY_PREFIX, Change, StoreError, WriteRefusedError, history_ids, history_key
 from tests.history.samples import day
-from tests.servers import redis_process, redis_server
+from tests.servers import redis_process, redis_server, wait_until
 
 pytestmark = pytest.mark.anyio
 FIRST, SECOND = seal(b"first"), seal(b"second\0\xff")
@@ -33,14 +34,19 @@ def redis_url():
         yield url
 
 
-@pytest.fixture(params=["redis", "sqlite"])
-async def connect(request, redis_url, tmp_path):
+@pytest.fixture(scope="module")
+def valkey_url():
+    with redis_server(program="valkey-server") as url:
+        yield url
+
+
+@pytest.fixture(params=["redis", "valkey", "sqlite"])
+async def connect(request, tmp_path):
     """Opens another connection to one store, as another worker would."""
-    stores = []
+    stores, url = [], request.param != "sqlite" and request.getfixturevalue(f"{request.param}_url")
 
     def connect(ttl=600):
-        on_redis = request.param == "redis"
-        stores.append(RedisStore(redis_url, ttl, 30) if on_redis else SqliteStore(tmp_path, ttl, 30))
+        stores.append(RedisStore(url, ttl, 30) if url else SqliteStore(tmp_path, ttl, 30))
         return stores[-1]
 
     yield connect
@@ -55,7 +61,7 @@ def key():
 
 async def test_a_lasting_value_outlives_the_ttl(connect, key):
     store = connect(ttl=0.05)
-    await store.swap([Change(key, b"", FIRST, expires=False), Change(key + "2", b"", FIRST)])
+    await store.swap([Change(key, b"", FIRST, seconds=math.inf), Change(key + "2", b"", FIRST)])
     await asyncio.sleep(0.1)
     await store.swap([Change(key + "3", b"", FIRST)])  # SQLite purges as it writes
     assert await store.read([key, key + "2"]) == [FIRST, b""]
@@ -65,7 +71,7 @@ async def test_every_history_is_listed_and_nothing_else(connect):
     store, ids = connect(), {(f"a:{{b}}/é%{number}", "listed") for number in range(150)}
     keys = [*(history_key(*pair) for pair in ids), "segb:listed"]
     await store.swap([Change(key, b"", FIRST) for key in keys])
-    listed = [key async for page in store.history_keys() for key in page]
+    listed = [key async for page in store.keys(HISTORY_PREFIX) for key in page]
     assert {history_ids(key) for key in listed if key.endswith("listed")} == ids
 
 
@@ -139,6 +145,35 @@ async def test_redis_replaces_a_key_of_another_type(redis_url, key):
     assert await store.read([key]) == [b""]
     assert await store.swap([Change(key, b"", FIRST)]) == [None]
     await store.close()
+
+
+@pytest.mark.parametrize("program", ["redis-server", "valkey-server"])
+async def test_a_full_store_takes_only_urgent_changes(program, key):
+    with redis_server("--maxmemory", 1, program=program) as url:
+        store = RedisStore(url, 600, 30)
+        refused, taken = await store.swap([Change(key, b"", FIRST), Change(key, b"", SECOND, urgent=True)])
+        await store.close()
+    assert isinstance(refused, WriteRefusedError) and taken is None
+
+
+@pytest.mark.parametrize(("program", "protocol"), [("redis-server", 2), ("valkey-server", 3)])
+async def test_a_cluster_is_known_to_a_user_without_keyslot(program, protocol, key):
+    flags = ["--cluster-enabled", "yes", "--cluster-port", free_port()]
+    with redis_server(*flags, program=program) as url, redis.Redis.from_url(url) as admin:
+        admin.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
+        admin.execute_command("ACL SETUSER", "segb", "on", ">secret", "~*", "+@all", "-cluster|keyslot")
+        wait_until(lambda: admin.cluster("info")["cluster_state"] == "ok")
+        store = RedisStore(f"{url.replace('//', '//segb:secret@')}?protocol={protocol}", 600, 30)
+        assert await store.swap([Change(key, b"", FIRST)]) == [None]
+        assert await store.read([key, "in another slot"]) == [FIRST, b""]
+        await store.close()
+
+
+def test_an_address_tells_stores_apart_and_outlasts_a_new_password():
+    same = ["redis://127.0.0.1", "rediss://user:hunter2@127.0.0.1:6379/0"]
+    others = ["redis://127.0.0.1/1", "redis://127.0.0.1:6380", "redis://127.0.0.2"]
+    first, second, *rest = (RedisStore(url, 600, 1).address for url in same + others)
+    assert first == second and len({first, *rest}) == 4
 
 
 async def test_redis_is_used_again_as_soon_as_it_returns(key):

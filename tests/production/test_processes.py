@@ -89,9 +89,8 @@ def test_requests_in_flight_finish_after_sigterm(shared_redis, workers):
         socket.create_connection((HOST, server.port)) as slow,
         ThreadPoolExecutor(1) as pool,
     ):
-        head = (
-            b"POST /bid HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
-        )
+        head = b"POST /bid HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+        head += b"Content-Length: %d\r\n\r\n"
         slow.sendall(head % len(body) + body[:10])
         batch = pool.submit(client.post, "/bid/batch", json={"requests": requests})
         wait_until(lambda: metric(client, "segb_answers_total") > 0)

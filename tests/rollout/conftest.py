@@ -1,15 +1,25 @@
 import pytest
-import redis
 
-from segb.rollout.record import KEY
+from segb.rollout import follower
 from tests.rollout.fleet import Fleet
+from tests.servers import redis_server
+
+
+@pytest.fixture(autouse=True)
+def quick_answers(monkeypatch):
+    monkeypatch.setattr(follower, "AT_ONCE_SECONDS", 0)
 
 
 @pytest.fixture(params=["sqlite", "redis"])
-def fleet(request, tmp_path):
-    url = request.getfixturevalue("shared_redis") if request.param == "redis" else None
-    with Fleet(tmp_path, url) as fleet:
+def redis_url(request):
+    if request.param == "sqlite":
+        yield None
+    else:
+        with redis_server() as url:
+            yield url
+
+
+@pytest.fixture
+def fleet(tmp_path, redis_url):
+    with Fleet(tmp_path, redis_url) as fleet:
         yield fleet
-    if url:
-        with redis.Redis.from_url(url) as client:
-            client.delete(KEY)

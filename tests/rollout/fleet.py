@@ -2,11 +2,13 @@
 
 from contextlib import ExitStack
 
-from segb.rollout.shelf import pack
+from segb.rollout.shelf import ZIP, pack
 from segb.runtime.bundle import read_bundle
-from tests.api.service import Campaign, service
+from tests.api.service import Campaign, ToyModel, service
 from tests.runtime.bundles import write_bundle
 from tests.servers import wait_until
+
+AS_ZIP = {"Content-Type": ZIP}
 
 
 class Fleet(ExitStack):
@@ -17,9 +19,14 @@ class Fleet(ExitStack):
     def replica(self, model=None, **changes):
         return self.enter_context(service(self.folder, model, redis_url=self.redis_url, **changes))
 
+    def started_with(self, version):
+        """A replica with a `--model` that others can load, which stops with its `with` block."""
+        bundle = write_bundle(self.folder / "built" / version, None, version)
+        return service(self.folder, ToyModel(version=version), bundle, redis_url=self.redis_url)
+
     def upload(self, client, version, graph=None):
         bundle = read_bundle(write_bundle(self.folder / "built" / version, graph, version))
-        response = client.post("/models", content=pack(bundle))
+        response = client.post("/models", content=pack(bundle), headers=AS_ZIP)
         assert response.status_code == 200, response.text
         return response.json()
 

@@ -3,16 +3,18 @@
 import io
 import os
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import pytest
 import redis
 
 from segb.history.codec import seal
-from segb.rollout import record, shelf
+from segb.rollout import follower, record, shelf
 from segb.runtime.bundle import GRAPH, read_bundle
-from tests.api.service import Campaign, ToyModel, metric
-from tests.rollout.fleet import Fleet, comes_to_serve, command, decider, serves
+from tests.api.service import Campaign, metric
+from tests.rollout.fleet import AS_ZIP, Fleet, comes_to_serve, command, decider, serves
 from tests.runtime.bundles import graph, write_bundle
 from tests.servers import redis_server, wait_until
 
@@ -56,6 +58,30 @@ def test_each_rollback_goes_one_model_further_back(fleet):
     assert "nothing to roll back" in command(client, "rollback", 409)["detail"]
 
 
+@pytest.mark.parametrize(
+    ("action", "split", "serving"),
+    [("rollback", True, "third"), ("rollback", False, "second"), ("promote", True, "candidate")],
+)
+def test_two_at_once_act_as_one(on_redis, monkeypatch, action, split, serving):
+    monkeypatch.setattr(follower, "AT_ONCE_SECONDS", 1)
+    fleet, _ = on_redis
+    one, other = fleet.replica(), fleet.replica()
+    for version in ("second", "third"):
+        command(one, "deploy", model=fleet.upload(one, version))
+    command(one, "shadow", model=fleet.upload(one, "shade"))
+    if split:
+        command(one, "split", candidate=fleet.upload(one, "candidate"), share=0.5)
+
+    def send(client, delay):
+        time.sleep(delay)
+        return client.post("/rollout", json={"action": action}).status_code
+
+    with ThreadPoolExecutor() as pool:  # the last comes when the first has already acted
+        assert sorted(pool.map(send, [one, other, other], [0, 0, 0.2])) == [200, 409, 409]
+    status = other.get("/rollout").json()
+    assert (status["serving"], status["split"]) == (serving, None)
+
+
 def test_a_bad_model_is_refused_and_the_old_one_serves_on(fleet):
     client = fleet.replica()
     good = fleet.upload(client, "good")
@@ -91,9 +117,11 @@ def test_a_bad_upload_leaves_nothing_behind(tmp_path, monkeypatch):
     with Fleet(tmp_path, None) as fleet:
         client = fleet.replica()
         for cause, content in uploads.items():
-            response = client.post("/models", content=content)
+            response = client.post("/models", content=content, headers=AS_ZIP)
             assert (response.status_code, cause in response.json()["detail"]) == (400, True), response.text
-    assert list((tmp_path / "models").iterdir()) == []
+        for headers in ({}, {"Content-Type": "text/plain"}):
+            assert client.post("/models", content=zipped(files), headers=headers).status_code == 415
+    assert list((tmp_path / "models").glob("*/")) == []
 
 
 def test_only_old_unused_bundles_leave_the_shelf(fleet):
@@ -105,6 +133,20 @@ def test_only_old_unused_bundles_leave_the_shelf(fleet):
     command(client, "controller", on=False)
     kept = {folder.name for folder in (fleet.folder / "models").glob("*/")}
     assert kept == {models["used"]["id"], models["fresh"]["id"]}
+
+
+def test_a_folder_that_holds_a_users_files_stays_on_the_shelf(tmp_path):
+    with Fleet(tmp_path, None) as fleet:
+        client = fleet.replica()
+        notes = [
+            tmp_path / "models" / name / "notes" for name in ("a" * 64, fleet.upload(client, "old")["id"])
+        ]
+        for path in notes:
+            path.parent.mkdir(exist_ok=True)
+            path.touch()
+            os.utime(path.parent, (0, 0))
+        command(client, "controller", on=False)
+    assert all(path.exists() for path in notes)
 
 
 def test_one_switch_puts_every_replica_on_the_controller(fleet):
@@ -130,16 +172,6 @@ def test_a_replica_without_the_bundle_keeps_its_model_and_obeys_the_switch(fleet
     shutil.copytree(fleet.folder / "models", fleet.folder / "elsewhere", dirs_exist_ok=True)
     comes_to_serve(apart, "second")
     assert metric(apart, "segb_rollout_behind") == 0
-
-
-def test_a_restart_with_another_model_outranks_the_deployments(fleet):
-    client = fleet.replica(bundle=fleet.folder)
-    command(client, "deploy", model=fleet.upload(client, "second"))
-    assert serves(fleet.replica(bundle=fleet.folder)) == "second"
-    assert serves(fleet.replica(ToyModel(version="upgraded-starter"))) == "second"
-    restarted = fleet.replica(ToyModel(version="chosen"), bundle=fleet.folder)
-    assert command(restarted, "controller", on=False)["serving"] == serves(restarted) == "chosen"
-    assert client.get("/rollout").json()["serving"] == "second"
 
 
 def test_a_shadow_is_measured_but_never_served_or_waited_for(fleet):
@@ -176,6 +208,22 @@ def test_the_switch_works_on_a_full_store_and_outlasts_an_empty_one(on_redis):
     admin.config_set("maxmemory", 0)
     admin.flushall()
     assert serves(fleet.replica()) == "controller_switch"
+
+
+@pytest.mark.parametrize("other_store", ["empty", "with a rollout"])
+def test_a_models_folder_carries_nothing_to_another_store_and_loses_nothing_to_it(on_redis, other_store):
+    fleet, admin = on_redis
+    with Fleet(fleet.folder, None) as others:
+        if other_store == "with a rollout":
+            command(others.replica(models_dir=fleet.folder / "elsewhere"), "controller", on=False)
+        client = fleet.replica()
+        command(client, "deploy", model=(model := fleet.upload(client, "second")))
+        fleet.close()
+        os.utime(fleet.folder / "models" / model["id"], (0, 0))
+        stranger = others.replica()
+        assert command(stranger, "controller", on=False)["serving"] == serves(stranger) == "toy-1"
+    admin.flushall()
+    assert serves(fleet.replica()) == "second"
 
 
 def test_with_an_unreadable_rollout_the_controller_decides(on_redis):

@@ -1,6 +1,7 @@
 """A/B splits: who gets which arm, and how the arms compare."""
 
 import json
+import time
 import uuid
 
 import numpy as np
@@ -10,8 +11,11 @@ from segb.errors import SegbError
 from segb.rollout.comparison import compare
 from segb.rollout.outcomes import Outcome
 from segb.rollout.state import Split
+from segb.rollout.status import SplitStatus, Status
+from segb.rollout.text import comparison_text, json_text, status_text
 from tests.api.service import Campaign
 from tests.rollout.fleet import command, decider, serves
+from tests.servers import wait_until
 
 CAMPAIGNS = [f"campaign-{number}" for number in range(200)]
 
@@ -56,6 +60,45 @@ def test_a_period_keeps_its_arm_through_a_ramp_and_at_any_replica(fleet):
     assert set(step(client, monday, 2)) == {(None, "toy-1")}
     command(client, "split", candidate=fleet.upload(client, "second"), share=1)  # of the same name
     assert set(step(client, tuesday, 1)) == {(None, "toy-1")}
+
+
+def test_outcomes_outlast_their_histories_and_go_after_the_split(fleet):
+    client = fleet.replica(history_ttl_seconds=1)
+
+    def outcomes():
+        return sorted(client.get("/rollout/outcomes").text.splitlines())
+
+    command(client, "split", candidate="controller", share=0.5)
+    kept, deleted = Campaign(client, "a:é"), Campaign(client, "b")
+    for campaign in (kept, deleted):
+        campaign.bid(0)
+        campaign.bid(48)
+    before = outcomes()
+    wait_until(lambda: not deleted.history())
+    time.sleep(1)  # by when copies that expire would have gone too
+    assert outcomes() == before and len(before) == 2
+    client.delete(deleted.path)
+    command(client, "promote")
+    assert outcomes() == before[:1]
+    wait_until(lambda: not outcomes())
+
+
+def test_names_and_versions_are_printed_as_text():
+    name = "\x1b[2J\x9b2J\nServing"
+    split = SplitStatus(name=name, control=name, candidate=name, share=0.5)
+    status = Status(
+        serving=name,
+        earlier=[name],
+        shadow=None,
+        split=split,
+        controller=False,
+        in_step=True,
+        unused_model=name,
+    )
+    comparison = compare(name, list(trial(np.random.default_rng(0), 0, [(0.5, 1)])))
+    for text in (status_text(status), comparison_text(comparison), json_text(status)):
+        assert "2J" in text and not any(raw in text for raw in ("\x1b", "\x9b", "2J\n"))
+    assert json.loads(json_text(status))["serving"] == name
 
 
 def test_a_replica_that_lags_does_not_move_a_period_out_of_its_arm(fleet):

@@ -10,25 +10,25 @@ from starlette.requests import ClientDisconnect
 
 from segb.api.responses import Invalid, Refusal
 from segb.errors import SegbError
-from segb.history.store import Store
+from segb.rollout.archive import Archive
 from segb.rollout.commands import Command
 from segb.rollout.follower import Follower
-from segb.rollout.outcomes import stored_outcomes
-from segb.rollout.shelf import MAX_BUNDLE_BYTES, Shelf, pack
+from segb.rollout.shelf import ZIP, Shelf, pack
 from segb.rollout.state import Shelved
 from segb.rollout.status import Status
-from segb.runtime.bundle import read_bundle
+from segb.runtime.bundle import MAX_BUNDLE_BYTES
 from segb.runtime.loading import seconds_for_a_decision
 from segb.serving.bidder import DECIDING_SHARE
 from segb.serving.inference import Inference
 from segb.settings import Settings
 
 MAX_COMMAND_BYTES = 2**14
-ZIP, JSON_LINES = "application/octet-stream", "application/jsonl"
-ZIP_CONTENT = {"content": {ZIP: {"schema": {"type": "string", "format": "binary"}}}}
+BYTES, JSON_LINES = "application/octet-stream", "application/jsonl"
+BINARY = {"schema": {"type": "string", "format": "binary"}}
+UPLOAD_TYPES = (ZIP, BYTES)  # a web page can send neither to another site without its consent
 
 
-def rollout_routes(settings: Settings, follower: Follower, shelf: Shelf, store: Store) -> APIRouter:
+def rollout_routes(settings: Settings, follower: Follower, shelf: Shelf, archive: Archive) -> APIRouter:
     router = APIRouter(tags=["rollout"], responses={409: {"model": Refusal}, 503: {"model": Refusal}})
 
     def admit(inference: Inference) -> None:
@@ -43,15 +43,12 @@ def rollout_routes(settings: Settings, follower: Follower, shelf: Shelf, store: 
     async def show_rollout() -> Status:
         """What every replica should be serving."""
         await follower.refresh()
-        return Status.of(follower.wanted, follower.in_step)
+        return follower.status
 
     @router.post("/rollout", responses={422: {"model": Invalid}}, max_body_size=MAX_COMMAND_BYTES)
     async def change_rollout(command: Annotated[Command, Body()]) -> Status:
         """A model that does not load, bid soundly and keep the deadline here is refused with 409."""
-        await follower.command(command, admit)
-        rollout = follower.wanted
-        await asyncio.to_thread(shelf.tidy, {*rollout.deployed, *rollout.running})
-        return Status.of(rollout, follower.in_step)
+        return await follower.command(command, admit)
 
     @router.get(
         "/rollout/outcomes", response_class=StreamingResponse, responses={200: {"content": {JSON_LINES: {}}}}
@@ -60,7 +57,7 @@ def rollout_routes(settings: Settings, follower: Follower, shelf: Shelf, store: 
         """A line of JSON for each stored period that joined a split."""
 
         async def lines() -> AsyncIterator[str]:
-            async for page in stored_outcomes(store):
+            async for page in archive.outcomes():
                 yield "".join(f"{outcome.model_dump_json()}\n" for outcome in page)
 
         await follower.refresh()  # a store that is down gets a 503, and not a broken stream
@@ -68,28 +65,26 @@ def rollout_routes(settings: Settings, follower: Follower, shelf: Shelf, store: 
 
     @router.post(
         "/models",
-        responses={400: {"model": Refusal}},
-        openapi_extra={"requestBody": ZIP_CONTENT},
+        responses={400: {"model": Refusal}, 415: {"model": Refusal}},
+        openapi_extra={"requestBody": {"content": dict.fromkeys(UPLOAD_TYPES, BINARY)}},
         max_body_size=MAX_BUNDLE_BYTES,
     )
     async def upload_model(request: Request) -> Shelved:
         """Keep a zipped bundle for a later command. It serves nobody yet."""
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in UPLOAD_TYPES:
+            raise HTTPException(415, f"Send the bundle with Content-Type: {ZIP}.")
         try:
             with shelf.scratch() as scratch:
-                with (scratch / "bundle.zip").open("wb") as archive:
+                with (scratch / "bundle.zip").open("wb") as file:
                     async for chunk in request.stream():
-                        await asyncio.to_thread(archive.write, chunk)
+                        await asyncio.to_thread(file.write, chunk)
                 return await asyncio.to_thread(shelf.add, scratch / "bundle.zip")
         except (SegbError, ClientDisconnect) as error:
             raise HTTPException(400, str(error)) from error
 
-    @router.get("/models/serving", response_class=Response, responses={200: ZIP_CONTENT})
+    @router.get("/models/serving", response_class=Response, responses={200: {"content": {BYTES: BINARY}}})
     def download_model() -> Response:
         """The serving model's bundle, zipped."""
-        rollout = follower.wanted
-        bundle = shelf.read(rollout.serving) if rollout.serving else read_bundle(settings.model)
-        if bundle.manifest.model_version != rollout.serving_version:
-            raise SegbError(f"{settings.model} no longer holds {rollout.serving_version}.")
-        return Response(pack(bundle), media_type=ZIP)
+        return Response(pack(shelf.read(follower.wanted.serving)), media_type=BYTES)
 
     return router

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,6 +19,8 @@ CONNECTIONS = 8  # to each node. Reads and writes are batched, so each uses one
 TOPOLOGY_SECONDS = 0.5  # between looks at a Cluster that has lost a node
 # RedisClusterException stands apart from RedisError.
 ERRORS = (redis.exceptions.RedisError, redis.exceptions.RedisClusterException, OSError)
+# What a primary says once a failover has made it a replica.
+DEMOTED = (redis.exceptions.ReadOnlyError, redis.exceptions.MasterDownError)
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +46,7 @@ class Connection:
                 "The Redis URL is not valid. Write redis://[user:password@]host[:port][/db], or rediss:// "
                 "for TLS, and percent-encode the password."
             ) from None
+        self.address = ",".join(sorted(map(_address, self._seeds)))
         self.found: Redis | RedisCluster | None = None
         self._finding = asyncio.Lock()
 
@@ -51,6 +55,15 @@ class Connection:
             async with self._finding:
                 self.found = self.found or await self._find()
         return self.found
+
+    async def reconnect(self) -> None:
+        """After a failover the name leads to the new primary, while open connections stay with the old one.
+        A Cluster's client is redirected, and needs none of this."""
+        if isinstance(self.found, Redis):
+            pool = self.found.connection_pool
+            await pool.update_active_connections_for_reconnect()  # type: ignore[no-untyped-call]
+            with suppress(*ERRORS):
+                await pool.disconnect(inuse_connections=False)
 
     async def close(self) -> None:
         for client in [*self._seeds, self.found]:
@@ -92,9 +105,18 @@ def _one_for_each_host(url: str) -> list[str]:
     return [parts._replace(netloc=user + at + host).geturl() for host in hosts.split(",")] if hosts else [url]
 
 
+def _address(node: Redis) -> str:
+    given = node.connection_pool.connection_kwargs
+    place = given.get("path") or f"{given.get('host', 'localhost')}:{given.get('port', 6379)}"
+    return f"{place}/{given.get('db', 0)}"
+
+
 async def _in_a_cluster(node: Redis) -> bool:
+    """Every user may send HELLO, whatever its ACL."""
+    protocol = node.connection_pool.connection_kwargs.get("protocol") or 3
     try:
-        await node.execute_command("CLUSTER KEYSLOT", "segb")  # type: ignore[no-untyped-call]
-    except redis.exceptions.ResponseError:
+        reply = await node.execute_command("HELLO", protocol)  # type: ignore[no-untyped-call]
+    except redis.exceptions.ResponseError:  # a proxy that lacks it
         return False
-    return True
+    fields = reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2], strict=True))
+    return bool(fields.get(b"mode") == b"cluster")

@@ -1,7 +1,6 @@
 """Histories in one SQLite file, shared by the workers of one machine."""
 
 import asyncio
-import math
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -13,7 +12,7 @@ from typing import TypeVar
 
 from segb.errors import SegbError
 from segb.history.codec import CHECKSUM_BYTES
-from segb.history.store import HISTORY_PREFIX, PAGE, Change, StoreError, WriteRefusedError
+from segb.history.store import PAGE, Change, StoreError, WriteRefusedError
 
 FILE_NAME = "history.sqlite3"
 SCHEMA = """
@@ -22,7 +21,8 @@ CREATE TABLE IF NOT EXISTS histories (key TEXT PRIMARY KEY, expires_at REAL NOT 
 CREATE INDEX IF NOT EXISTS histories_by_expiry ON histories (expires_at);
 """
 SELECT = "SELECT CAST(value AS BLOB) FROM histories WHERE key = ? AND expires_at > ?"
-KEYS_AFTER = "SELECT key FROM histories WHERE key > ? AND key GLOB ? ORDER BY key LIMIT ?"
+KEYS_AFTER = "SELECT key FROM histories WHERE key > ? AND key < ? ORDER BY key LIMIT ?"
+REPLACE = "REPLACE INTO histories VALUES (?, ?, ?)"
 PURGE = "DELETE FROM histories WHERE rowid IN (SELECT rowid FROM histories WHERE expires_at <= ? LIMIT ?)"
 
 Result = TypeVar("Result")
@@ -31,7 +31,7 @@ Result = TypeVar("Result")
 class SqliteStore:
     def __init__(self, folder: Path, ttl_seconds: float, lock_wait_seconds: float) -> None:
         path = folder / FILE_NAME
-        self.name = str(path)
+        self.name, self.address = str(path), str(path.resolve())
         self._ttl_seconds = ttl_seconds
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -55,14 +55,19 @@ class SqliteStore:
         except StoreError as error:  # the transaction was rolled back
             return [WriteRefusedError(str(error)) for _ in changes]
 
+    async def put(self, key: str, value: bytes, seconds: float) -> None:
+        await self._writer.run(
+            lambda database: database.execute(REPLACE, (key, time.time() + seconds, value)).rowcount
+        )
+
     async def delete(self, key: str) -> None:
         await self._writer.run(
             lambda database: database.execute("DELETE FROM histories WHERE key = ?", [key]).rowcount
         )
 
-    async def history_keys(self) -> AsyncIterator[list[str]]:
-        page = [""]
-        while page := await self._reader.run(partial(_keys_after, page[-1])):
+    async def keys(self, prefix: str) -> AsyncIterator[list[str]]:
+        page = [prefix]
+        while page := await self._reader.run(partial(_keys_after, page[-1], prefix)):
             yield page
 
     async def close(self) -> None:
@@ -77,8 +82,8 @@ class SqliteStore:
             for change in changes:
                 current = _select(database, change.key)
                 if current[:CHECKSUM_BYTES] == change.expected_checksum:
-                    row = (change.key, now + self._ttl_seconds if change.expires else math.inf, change.new)
-                    database.execute("REPLACE INTO histories VALUES (?, ?, ?)", row)
+                    seconds = self._ttl_seconds if change.seconds is None else change.seconds
+                    database.execute(REPLACE, (change.key, now + seconds, change.new))
                     results.append(None)
                 else:
                     results.append(current)
@@ -107,8 +112,8 @@ class _Connection:
         self._thread.shutdown()
 
 
-def _keys_after(last: str, database: sqlite3.Connection) -> list[str]:
-    return [key for (key,) in database.execute(KEYS_AFTER, (last, f"{HISTORY_PREFIX}*", PAGE))]
+def _keys_after(last: str, prefix: str, database: sqlite3.Connection) -> list[str]:
+    return [key for (key,) in database.execute(KEYS_AFTER, (last, f"{prefix}\x7f", PAGE))]
 
 
 def _select(database: sqlite3.Connection, key: str) -> bytes:

@@ -1,4 +1,4 @@
-"""What the service needs of a store: values by key, changed only by compare-and-set."""
+"""What the service needs of a store: values by key, changed by compare-and-set."""
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote
 from segb.history.codec import CHECKSUM_BYTES
 
 HISTORY_PREFIX = "segb:history:"
+OUTCOME_PREFIX = "segb:outcome:"
 PAGE = 64  # keys
 
 
@@ -24,7 +25,8 @@ class Change:
     key: str
     old: bytes  # as it was read
     new: bytes
-    expires: bool = True
+    seconds: float | None = None  # to live, which may be infinite. None is a history's time
+    urgent: bool = False  # a full store takes it too
 
     @property
     def expected_checksum(self) -> bytes:
@@ -37,6 +39,10 @@ class Store(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def address(self) -> str:
+        """What tells it from other stores, even once it has been emptied. It holds no secret."""
+
     def shard(self, key: str) -> str:
         """Keys of different shards are not batched together, so that one shard's fault spares the rest."""
 
@@ -45,10 +51,13 @@ class Store(Protocol):
     async def swap(self, changes: Sequence[Change]) -> Sequence[bytes | WriteRefusedError | None]:
         """For each change: None if it was written, or else the value that another writer put there first."""
 
+    async def put(self, key: str, value: bytes, seconds: float) -> None:
+        """Write over whatever is there."""
+
     async def delete(self, key: str) -> None: ...
 
-    def history_keys(self) -> AsyncIterator[list[str]]:
-        """Every history's key at least once, a page at a time."""
+    def keys(self, prefix: str) -> AsyncIterator[list[str]]:
+        """Every key with this prefix at least once, a page at a time."""
 
     async def close(self) -> None: ...
 
@@ -59,6 +68,12 @@ def history_key(campaign_id: str, period_id: str) -> str:
     return f"{HISTORY_PREFIX}{campaign}:{period}"
 
 
+def outcome_key(key: str) -> str:
+    """Where the outcome of the history at `key` is kept."""
+    return OUTCOME_PREFIX + key.removeprefix(HISTORY_PREFIX)
+
+
 def history_ids(key: str) -> tuple[str, str]:
-    campaign, _, period = key.removeprefix(HISTORY_PREFIX).partition(":")
+    """The campaign and period of a history's key, or of an outcome's."""
+    campaign, period = key.split(":")[-2:]
     return unquote(campaign), unquote(period)

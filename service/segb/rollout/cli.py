@@ -15,13 +15,14 @@ from segb.rollout import commands
 from segb.rollout.comparison import compare as compare_arms
 from segb.rollout.operator import Operator
 from segb.rollout.state import Control, Shelved
-from segb.rollout.text import comparison_text, status_text
+from segb.rollout.text import comparison_text, json_text, status_text
 from segb.runtime.bundle import bundle_folder, read_bundle
 from segb.secrets import read_secret
+from segb.text import printable
 
 LOCAL = "http://127.0.0.1:8000"
 
-Url = Annotated[str, Option(envvar="SEGB_URL", help="Any replica. SEGB_API_KEY holds its key.")]
+Url = Annotated[str, Option(envvar="SEGB_URL", help="Any replica. SEGB_ADMIN_KEY holds its admin key.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 SHARE_HELP = "The candidate's share of campaigns: 0.2 or 20%."
 
@@ -33,7 +34,7 @@ def status(url: Url = LOCAL, as_json: AsJson = False) -> None:
     """Show what is being served."""
     with _operator(url) as operator:
         status = operator.status()
-    print(status.model_dump_json(indent=1) if as_json else status_text(status))
+    print(json_text(status) if as_json else status_text(status))
 
 
 @app.command()
@@ -109,18 +110,18 @@ def compare(
         raise SegbError("No period has joined a split yet. One joins with its first request.")
     name = name or (running.name if running else names[0] if len(names) == 1 else None)
     if name not in names:
-        raise SegbError(f"Choose a --split that has periods: {', '.join(names)}.")
+        raise SegbError(f"Choose a --split that has periods: {printable(', '.join(names))}.")
     latest = max(outcome.started for outcome in outcomes if outcome.split == name)
     outcomes = [outcome for outcome in outcomes if (outcome.split, outcome.started) == (name, latest)]
     if missing := set(period or []) - {outcome.period_id for outcome in outcomes}:
-        raise SegbError(f"The split {name} has no period {min(missing)}.")
+        raise SegbError(printable(f"The split {name} has no period {min(missing)}."))
     comparison = compare_arms(name, [each for each in outcomes if not period or each.period_id in period])
-    print(comparison.model_dump_json(indent=1) if as_json else comparison_text(comparison))
+    print(json_text(comparison) if as_json else comparison_text(comparison))
 
 
 @contextmanager
 def _operator(url: str) -> Iterator[Operator]:
-    with closing(Operator(url, read_secret("SEGB_API_KEY"))) as operator:
+    with closing(Operator(url, read_secret("SEGB_ADMIN_KEY"))) as operator:
         try:
             yield operator
         except ValidationError as error:

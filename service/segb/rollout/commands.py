@@ -24,8 +24,8 @@ class Deploy(Frozen):
 
     def apply(self, rollout: Rollout) -> Rollout:
         _refuse_during_a_split(rollout)
-        if self.replacing not in (None, rollout.serving_version):
-            raise ConflictError(f"The serving model is {rollout.serving_version}, not the one to replace.")
+        if self.replacing not in (None, rollout.serving.version):
+            raise ConflictError(f"The serving model is {rollout.serving.version}, not the one to replace.")
         return _serve(rollout, self.model)
 
 
@@ -36,7 +36,7 @@ class Rollback(Frozen):
         if rollout.split:
             return _serve(rollout, rollout.split.control)
         if not rollout.deployed:
-            raise ConflictError(f"There is nothing to roll back: the server started with {rollout.base}.")
+            raise ConflictError(f"There is nothing to roll back: {rollout.base} is the --model.")
         return _changed(rollout, deployed=rollout.deployed[:-1])
 
 
@@ -108,7 +108,7 @@ Command = Annotated[
 def arm_version(arm: Shelved | Control, rollout: Rollout) -> str:
     if isinstance(arm, Shelved):
         return arm.version
-    return rollout.serving_version if arm == "serving" else arm
+    return rollout.serving.version if arm == "serving" else arm
 
 
 def _serve(rollout: Rollout, choice: Shelved | Control) -> Rollout:

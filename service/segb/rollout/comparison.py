@@ -10,6 +10,7 @@ from segb.bidding.records import Flags, Floats
 from segb.bidding.score import score
 from segb.errors import SegbError
 from segb.rollout.outcomes import Outcome
+from segb.text import printable
 
 LEAST_CAMPAIGNS = 10  # in each arm, for an interval
 NORMAL_QUANTILE = NormalDist().inv_cdf(0.975)
@@ -40,7 +41,7 @@ def compare(split: str, outcomes: Sequence[Outcome]) -> Comparison:
     for name, periods in arms.items():
         if not periods:
             raise SegbError(
-                f"The {name} arm of {split} has no period that joined "
+                f"The {name} arm of {printable(split)} has no period that joined "
                 "with nothing spent, at a share between 0 and 1."
             )
     in_candidate = np.array([outcome.arm == "candidate" for outcome in compared])

@@ -4,23 +4,28 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
 from segb.errors import SegbError
-from segb.history.codec import CorruptError, NewerFormatError
-from segb.history.store import Change, Store, StoreError, WriteRefusedError
-from segb.rollout import record
-from segb.rollout.commands import Command, ConflictError
+from segb.history.store import Store, StoreError
+from segb.rollout.base import BEAT_SECONDS, BaseClaim
+from segb.rollout.chores import Chore, repeat, take_lease
+from segb.rollout.commands import Command, ConflictError, Promote, Rollback
+from segb.rollout.copies import Copies
 from segb.rollout.lineup import Lineup
-from segb.rollout.shelf import Shelf, ShelfError
-from segb.rollout.state import Rollout, Shelved
+from segb.rollout.shelf import Shelf
+from segb.rollout.state import Base, Rollout, Shelved
+from segb.rollout.status import Status
+from segb.rollout.stored import StoredRollout
 from segb.serving.inference import Inference
 from segb.serving.metrics import Metrics
 
 POLL_SECONDS = 0.25
 RETRY_SECONDS = 5.0  # between tries at a bundle that does not load
+TURN_KEY, TURN_SECONDS = "segb:rollout:turn", 10.0  # held during a rollback or a promotion
+AT_ONCE_SECONDS = 2.0
 
 logger = logging.getLogger(__name__)
 
@@ -35,119 +40,137 @@ class Follower:
         chosen: bool,
         store: Store,
         shelf: Shelf,
-        load: Callable[[Shelved], Inference],
+        load: Callable[[Shelved | Base], Inference],
         metrics: Metrics,
     ) -> None:
         """`chosen` says that the start model was named, and is not the default."""
         self.lineup = Lineup(start, controller_reason="rollout_unknown")
         self._chosen, self._store, self._load, self._metrics = chosen, store, load, metrics
-        self._shelf = shelf
-        self._latest = Rollout()  # as stored
-        with suppress(CorruptError, NewerFormatError):
-            self._latest = record.decode(shelf.kept_rollout())
-        self._known = self._ever_applied = False
-        self._loaded: dict[Shelved, Inference] = {}
-        self._failed_at: dict[Shelved, float] = {}
-        self._turn = asyncio.Lock()  # or a read that a write overtakes would look like a loss
+        self._own = Base(version=start.model.version)
+        self._copies = Copies(shelf, store.address)
+        self._stored = StoredRollout(store, self._copies)
+        self._claim = BaseClaim(self._own.version, store, self._stored, shelf)
+        self._readable = self._writable = self._ever_applied = False
+        self._loaded: dict[Shelved | Base, Inference] = {}
+        self._failed_at: dict[Shelved | Base, float] = {}
+        self._reported: str | None = None
 
     @property
     def wanted(self) -> Rollout:
-        return self._latest.started_with(self.lineup.start.model.version, self._chosen)
+        latest = self._stored.latest
+        return latest if latest.base else latest.model_copy(update={"base": self._own.version})
 
     @property
     def in_step(self) -> bool:
-        wanted = self.wanted
-        return self._known and self.lineup.rollout == wanted and self.lineup.loaded.keys() == wanted.running
+        wanted, lineup = self.wanted, self.lineup
+        return self._stored.known and lineup.rollout == wanted and lineup.loaded.keys() == wanted.running
+
+    @property
+    def unused_model(self) -> str | None:
+        """This worker's `--model`, if it is not in force. That a deployment covers the default is no news."""
+        in_force = self.wanted.serving.version if self._chosen else self.wanted.base
+        return None if in_force == self._own.version else self._own.version
+
+    @property
+    def status(self) -> Status:
+        return Status.of(self.wanted, self.in_step, self.unused_model)
 
     async def catch_up(self) -> None:
-        await self._poll()
+        with suppress(StoreError, ConflictError):  # the poll reports both
+            await self._stored.read()
+            self._readable = True
+            await self._claim.start()
+            self._writable = True
+        if self._readable:
+            await self._poll()
+        await self._stored.copy()
         await self._load_wanted()
+        self._publish()
 
-    async def follow(self) -> None:
-        """Two loops, so that a slow load never delays the switch."""
+    def chores(self) -> list[Chore]:
+        """Each in a loop of its own, so that a slow load, write or disk never delays the switch."""
+        return [
+            repeat(self._poll, POLL_SECONDS),
+            repeat(self._load_wanted, POLL_SECONDS),
+            repeat(self._stored.copy, POLL_SECONDS),
+            repeat(self._renew, BEAT_SECONDS),
+        ]
 
-        async def repeat(work: Callable[[], Awaitable[None]]) -> None:
-            while True:
-                await asyncio.sleep(POLL_SECONDS)
-                try:
-                    await work()
-                except Exception:
-                    logger.exception("Following the rollout failed")
-
-        await asyncio.gather(repeat(self._poll), repeat(self._load_wanted))
-
-    async def refresh(self) -> bytes:
-        """Read the rollout, and put this worker's back if the store has lost it. Returns what is stored."""
-        async with self._turn:
-            return await self._refresh()
-
-    async def command(self, command: Command, admit: Callable[[Inference], None]) -> None:
-        """Nothing is written unless each model that the command brings in loads here, and passes `admit`."""
-        while True:  # again only if another command was first
-            stored = await self.refresh()
-            latest, before = self._latest, self.wanted
-            after = command.apply(before)
-            arrived = {}
-            for model in (after.deciding - before.deciding) | (after.running - before.running):
-                arrived[model] = await asyncio.to_thread(self._load, model)
-                await asyncio.to_thread(admit, arrived[model])
-            after = after.to_store(latest, before)
-            async with self._turn:
-                if not await self._write(stored, after):
-                    continue
-                self._latest, self._known = after, True
-            self._loaded |= arrived
+    async def refresh(self) -> Rollout | None:
+        """The rollout as it is stored now, or None if that is unreadable."""
+        try:
+            await self._stored.read()
+        finally:
             self._publish()
-            logger.info("Rollout command: %s", command.action, extra={"command": command.model_dump()})
-            try:
-                await asyncio.to_thread(self._shelf.keep_rollout, record.encode(after))
-            except ShelfError as error:
-                logger.warning("The rollout has no copy outside the store: %s", error)
-            return
+        return self.wanted if self._stored.known else None
+
+    async def command(self, command: Command, admit: Callable[[Inference], None]) -> Status:
+        """Nothing is written unless each model that the command brings in loads here, and passes `admit`."""
+        if isinstance(command, Rollback | Promote):
+            return await self._command_alone(command, admit)
+        while not await self._apply(command, admit):  # again only if another command was first
+            pass
+        return self.status
+
+    async def _command_alone(self, command: Rollback | Promote, admit: Callable[[Inference], None]) -> Status:
+        """A second of these would go a step further. So the first acts at once but answers a little later,
+        and any other that comes before that answer is refused."""
+        if not await take_lease(self._store, TURN_KEY, TURN_SECONDS):
+            raise ConflictError("Another rollback or promotion is under way, so this one changed nothing.")
+        try:
+            if not await self._apply(command, admit):
+                raise ConflictError("The rollout changed meanwhile, so this command changed nothing.")
+            status = self.status
+            await asyncio.sleep(AT_ONCE_SECONDS)
+            return status
+        finally:
+            with suppress(StoreError):
+                await self._store.delete(TURN_KEY)
+
+    async def _apply(self, command: Command, admit: Callable[[Inference], None]) -> bool:
+        stored = await self._stored.read()
+        before = self.wanted
+        after = command.apply(before)
+        arrived = {}
+        for model in (after.deciding - before.deciding) | (after.running - before.running):
+            arrived[model] = await self._inference(model)
+            if isinstance(model, Shelved):
+                await asyncio.to_thread(admit, arrived[model])
+        if not await self._stored.replace(stored, after):
+            return False
+        self._loaded |= arrived
+        self._publish()
+        logger.info("Rollout command: %s", command.action, extra={"command": command.model_dump()})
+        await self._stored.copy()
+        await asyncio.to_thread(self._copies.tidy_shelf, after)
+        return True
 
     async def _poll(self) -> None:
         try:
-            await self.refresh()
-        except ConflictError:
-            self._metrics.store_up.set(1)
+            with suppress(ConflictError):
+                await self._stored.read()
+            self._readable = True
         except StoreError:
-            self._metrics.store_up.set(0)
-            self._publish()
-        else:
-            self._metrics.store_up.set(1)
-
-    async def _refresh(self) -> bytes:
-        (stored,) = await self._store.read([record.KEY])
-        try:
-            theirs = record.decode(stored)
-        except NewerFormatError:
-            self._known = False
-            self._publish()
-            raise ConflictError("A later version of segb wrote the rollout. Finish the upgrade.") from None
-        except CorruptError:
-            theirs = None
-        if theirs and theirs.generation >= self._latest.generation:
-            self._latest = theirs
-        elif self._latest.generation:
-            with suppress(WriteRefusedError):
-                if await self._write(stored, self._latest):
-                    logger.warning("The store had lost the rollout, so this worker wrote it back")
-                    stored = record.encode(self._latest)
-        self._known = bool(theirs or self._latest.generation)
+            self._readable = False
         self._publish()
-        return stored
 
-    async def _write(self, stored: bytes, rollout: Rollout) -> bool:
-        new = record.encode(rollout)
-        (theirs,) = await self._store.swap([Change(record.KEY, stored, new, expires=False)])
-        if isinstance(theirs, WriteRefusedError):
-            raise theirs
-        return theirs in (None, new)
+    async def _renew(self) -> None:
+        try:
+            with suppress(ConflictError):
+                await self._claim.renew()
+            self._writable = True
+        except StoreError as error:
+            if self._writable:
+                logger.warning("The store takes no writes: %s", error)
+            self._writable = False
+
+    async def _inference(self, model: Shelved | Base) -> Inference:
+        return self.lineup.start if model == self._own else await asyncio.to_thread(self._load, model)
 
     async def _load_wanted(self) -> None:
         for model in self._due(self.wanted.running - self._loaded.keys()):
             try:
-                inference = await asyncio.to_thread(self._load, model)
+                inference = await self._inference(model)
             except SegbError as error:
                 self._failed_at[model] = time.monotonic()
                 logger.error("Cannot load %s: %s", model.version, error)
@@ -155,7 +178,7 @@ class Follower:
                 self._loaded[model] = inference
                 self._publish()
 
-    def _due(self, models: Iterable[Shelved]) -> list[Shelved]:
+    def _due(self, models: Iterable[Shelved | Base]) -> list[Shelved | Base]:
         recent = time.monotonic() - RETRY_SECONDS
         self._failed_at = {model: at for model, at in self._failed_at.items() if at > recent}
         return [model for model in models if model not in self._failed_at]
@@ -163,7 +186,9 @@ class Follower:
     def _publish(self) -> None:
         """Serve the wanted rollout if its deciding models are loaded, and the last such one if not."""
         wanted, lineup = self.wanted, self.lineup
-        if self._known and wanted.deciding <= self._loaded.keys():
+        if self._own in wanted.running:
+            self._loaded[self._own] = lineup.start
+        if self._stored.known and wanted.deciding <= self._loaded.keys():
             self._ever_applied = True
             running = {model: self._loaded[model] for model in wanted.running & self._loaded.keys()}
             if len(running) < len(self._loaded):
@@ -171,7 +196,7 @@ class Follower:
             self._loaded = dict(running)
             lineup = replace(lineup, rollout=wanted, loaded=running)
         reasons = {
-            "rollout_unknown": not self._known,
+            "rollout_unknown": not self._stored.known,
             "controller_switch": wanted.controller,
             "model_unavailable": not self._ever_applied,
         }
@@ -184,6 +209,14 @@ class Follower:
             logger.info(
                 "Serving %s%s", versions["serving"], note, extra=versions | {"controller": controller}
             )
+        if (unused := self.unused_model) and unused != self._reported:
+            logger.warning(
+                "The --model %s is not in force: the stored rollout serves %s. To serve it, deploy it",
+                unused,
+                wanted.serving.version,
+            )
+        self._reported = unused
+        self._metrics.store_up.set(self._readable and self._writable)
         self._metrics.show_models({role: inference.model for role, inference in lineup.roles.items()})
         self._metrics.controller_switch.set(wanted.controller)
         self._metrics.split_share.set(lineup.rollout.split.share if lineup.rollout.split else 0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from segb.history.entries import Arm, History
-from segb.rollout.state import Control, Rollout, Shelved, Split
+from segb.rollout.state import Base, Control, Rollout, Shelved, Split
 from segb.serving.inference import Inference
 from segb.serving.watch import ServedModel
 
@@ -20,12 +20,13 @@ class Seat(NamedTuple):
 class Lineup:
     start: Inference  # of `--model`
     rollout: Rollout = field(default_factory=Rollout)
-    loaded: Mapping[Shelved, Inference] = field(default_factory=dict)
+    loaded: Mapping[Shelved | Base, Inference] = field(default_factory=dict)
     controller_reason: str = ""  # why the pacing controller decides for every campaign, if it does
 
     @property
     def serving(self) -> Inference:
-        return self.loaded[self.rollout.serving] if self.rollout.serving else self.start
+        """Until a rollout is loaded this is `start`, and the controller decides in its place."""
+        return self.loaded.get(self.rollout.serving, self.start)
 
     @property
     def shadow(self) -> Inference | None:

@@ -9,10 +9,11 @@ import httpx
 from segb.errors import SegbError
 from segb.rollout.commands import Command
 from segb.rollout.outcomes import Outcome
-from segb.rollout.shelf import pack, unpack
+from segb.rollout.shelf import ZIP, pack, unpack
 from segb.rollout.state import Shelved
 from segb.rollout.status import Status
 from segb.runtime.bundle import Bundle
+from segb.text import printable
 
 TIMEOUT = httpx.Timeout(300, connect=5)
 
@@ -20,8 +21,8 @@ TIMEOUT = httpx.Timeout(300, connect=5)
 class Operator:
     """Nothing is retried: a second rollback would go back one model further."""
 
-    def __init__(self, url: str, api_key: str | None) -> None:
-        headers = {b"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
+    def __init__(self, url: str, admin_key: str | None) -> None:
+        headers = {b"Authorization": f"Bearer {admin_key}".encode()} if admin_key else {}
         try:
             self._http = httpx.Client(base_url=url, headers=headers, timeout=TIMEOUT)
         except httpx.InvalidURL:
@@ -38,7 +39,8 @@ class Operator:
 
     def upload(self, bundle: Bundle) -> Shelved:
         self.status()  # a wrong key is then reported, and not taken for a broken upload
-        return Shelved.model_validate_json(self._call("POST", "/models", content=pack(bundle)).content)
+        reply = self._call("POST", "/models", content=pack(bundle), headers={"Content-Type": ZIP})
+        return Shelved.model_validate_json(reply.content)
 
     def download_serving(self, folder: Path) -> Bundle:
         return unpack(io.BytesIO(self._call("GET", "/models/serving").content), folder)
@@ -55,9 +57,9 @@ class Operator:
         except httpx.HTTPError as error:  # its message can quote the key
             raise SegbError(f"No answer from {server} ({type(error).__name__}). Check --url.") from None
         if reply.status_code == 401:
-            raise SegbError(f"{server} needs its bearer key in SEGB_API_KEY.")
+            raise SegbError(f"{server} needs its admin key in SEGB_ADMIN_KEY, on the server and here.")
         if not reply.is_success:
             explained = reply.headers.get("content-type") == "application/json"
             detail = reply.json().get("detail") if explained else reply.reason_phrase
-            raise SegbError(f"{server} answered {reply.status_code}: {detail}")
+            raise SegbError(f"{server} answered {reply.status_code}: {printable(str(detail))}")
         return reply

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from segb.bidding.records import Field
 from segb.history.codec import CorruptError, NewerFormatError, decode
 from segb.history.entries import REPLAY_PREFIX, ArmName, History
-from segb.history.store import Store, history_ids
+from segb.history.store import HISTORY_PREFIX, Store, history_ids
 
 
 class Outcome(BaseModel):
@@ -59,11 +59,12 @@ def outcome_of(campaign_id: str, period_id: str, history: History) -> Outcome | 
     )
 
 
-async def stored_outcomes(store: Store) -> AsyncIterator[list[Outcome]]:
-    """In small pages, so that bids are answered in between. A period may come more than once."""
-    async for keys in store.history_keys():
-        page = []
+async def live_outcomes(store: Store) -> AsyncIterator[dict[str, Outcome]]:
+    """By their histories' keys, in small pages, so that bids are answered in between."""
+    async for keys in store.keys(HISTORY_PREFIX):
+        page = {}
         for key, stored in zip(keys, await store.read(keys), strict=True):
             with suppress(CorruptError, NewerFormatError):
-                page.append(outcome_of(*history_ids(key), decode(stored)))
-        yield [outcome for outcome in page if outcome]
+                if outcome := outcome_of(*history_ids(key), decode(stored)):
+                    page[key] = outcome
+        yield page

@@ -1,7 +1,8 @@
-"""The models folder: each uploaded bundle, unchanging, under its checksum. All replicas share it."""
+"""The models folder: each bundle, unchanging, under its checksum. All replicas share it."""
 
 import errno
 import io
+import json
 import lzma
 import os
 import shutil
@@ -15,16 +16,15 @@ from typing import IO
 from zipfile import BadZipFile, ZipFile
 
 from segb.errors import SegbError
-from segb.rollout.state import Shelved
-from segb.runtime.bundle import Bundle, read_bundle
+from segb.rollout.state import Base, Shelved
+from segb.runtime.bundle import MANIFEST, MAX_BUNDLE_BYTES, Bundle, read_bundle
 
-MAX_BUNDLE_BYTES = 2**30
 MAX_BUNDLE_FILES = 32
-SPARE_SECONDS = (
-    24 * 3600
-)  # an unused bundle may be about to be deployed, or still be served by a slow replica
+SPARE_SECONDS = 24 * 3600  # an unused bundle may be about to be deployed, or still serve at a slow replica
 DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EIO)
-ROLLOUT_COPY = "rollout"
+BUNDLE_FOLDERS = "[0-9a-f]" * 64
+SCRATCH = ".arriving-"
+ZIP = "application/zip"
 
 
 class ShelfError(Exception):
@@ -32,59 +32,87 @@ class ShelfError(Exception):
 
 
 class Shelf:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, start: Path) -> None:
+        """`start` is the folder that `--model` names."""
+        self.folder, self._start = folder, start
 
-    def read(self, model: Shelved) -> Bundle:
-        bundle = read_bundle(self._folder / model.id)
+    def read(self, model: Shelved | Base) -> Bundle:
+        if isinstance(model, Base):
+            places = self._places(model) + ([self._start] if _version(self._start) == model.version else [])
+            if not places:
+                raise SegbError(f"{model.version} is not in the models folder {self.folder}.")
+            return read_bundle(places[0])
+        bundle = read_bundle(self.folder / model.id)
         if label(bundle) != model:
             raise SegbError(f"The bundle {model.id} is {bundle.manifest.model_version}, not the one named.")
         return bundle
 
+    def holds(self, model: Shelved | Base) -> bool:
+        return bool(self._places(model))
+
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A folder on the shelf's own disk, so that a bundle arrives by a rename."""
+        """A folder on the shelf's own disk, so that a file arrives by a rename."""
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(dir=self._folder, prefix=".arriving-") as folder:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(dir=self.folder, prefix=SCRATCH) as folder:
                 yield Path(folder)
         except OSError as error:
-            raise ShelfError(
-                f"Cannot write to the models folder {self._folder}: {error.strerror}."
-            ) from error
+            raise ShelfError(f"Cannot write to the models folder {self.folder}: {error.strerror}.") from error
 
     def add(self, archive: Path) -> Shelved:
         """Verify and keep a zipped bundle."""
         with self.scratch() as scratch:
-            model = label(unpack(archive, scratch / "bundle"))
-            place = self._folder / model.id
-            try:
-                self.read(model)
-            except SegbError:  # absent, or damaged since
-                shutil.rmtree(place, ignore_errors=True)
-                (scratch / "bundle").rename(place)
-            os.utime(place)
+            return self._put(unpack(archive, scratch / "bundle"))
+
+    def keep(self, models: Collection[Shelved | Base]) -> None:
+        """Mark these as in use. A base that is this server's `--model` is copied in, for other replicas."""
+        for model in models:
+            if isinstance(model, Base) and not self.holds(model) and _version(self._start) == model.version:
+                self._put(read_bundle(self._start))
+            for place in self._places(model):
+                with suppress(OSError):
+                    os.utime(place)
+
+    def tidy(self, used: Collection[Shelved | Base]) -> None:
+        """Remove the bundles that have been out of use for a day, and what broken uploads left."""
+        spared = {place for model in used for place in self._places(model)}
+        for folder in {*self.folder.glob(BUNDLE_FOLDERS), *self.folder.glob(f"{SCRATCH}*")} - spared:
+            with suppress(OSError, SegbError):  # another replica was first, or it is no bundle
+                if folder.stat().st_mtime < time.time() - SPARE_SECONDS and _is_ours(folder):
+                    shutil.rmtree(folder)
+
+    def _places(self, model: Shelved | Base) -> list[Path]:
+        if isinstance(model, Shelved):
+            return list(self.folder.glob(model.id))
+        return sorted(place for place in self.folder.glob(BUNDLE_FOLDERS) if _version(place) == model.version)
+
+    def _put(self, bundle: Bundle) -> Shelved:
+        """File by file, the manifest last. That also mends a damaged bundle, and removes nothing."""
+        model = label(bundle)
+        with self.scratch() as scratch:
+            (place := self.folder / model.id).mkdir(exist_ok=True)
+            for name, content in bundle.contents().items():
+                (scratch / name).write_bytes(content)
+                (scratch / name).replace(place / name)
         return model
 
-    def keep_rollout(self, stored: bytes) -> None:
-        """A copy, for when the store is emptied while no worker runs."""
-        with self.scratch() as scratch:
-            (scratch / ROLLOUT_COPY).write_bytes(stored)
-            (scratch / ROLLOUT_COPY).replace(self._folder / ROLLOUT_COPY)
 
-    def kept_rollout(self) -> bytes:
-        try:
-            return (self._folder / ROLLOUT_COPY).read_bytes()
-        except OSError:
-            return b""
+def _version(folder: Path) -> object:
+    try:
+        return json.loads((folder / MANIFEST).read_bytes())["model_version"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
 
-    def tidy(self, used: Collection[Shelved]) -> None:
-        """Remove old bundles that the rollout no longer names."""
-        for folder in [*self._folder.glob("[0-9a-f]" * 64), *self._folder.glob(".arriving-*")]:
-            with suppress(OSError):  # another replica was first
-                spare = folder.stat().st_mtime < time.time() - SPARE_SECONDS
-                if spare and folder.name not in {model.id for model in used}:
-                    shutil.rmtree(folder)
+
+def _is_ours(folder: Path) -> bool:
+    """Whether it holds what the shelf wrote there, and nothing else."""
+    if folder.name.startswith(SCRATCH):
+        return True
+    bundle = read_bundle(folder)
+    return label(bundle).id == folder.name and {file.name for file in folder.iterdir()} == {
+        *bundle.contents()
+    }
 
 
 def label(bundle: Bundle) -> Shelved:

@@ -25,6 +25,12 @@ class Shelved(Frozen):
     version: str = Field(max_length=MAX_VERSION_CHARACTERS)
 
 
+class Base(Frozen):
+    """The `--model` that serves while nothing is deployed."""
+
+    version: str
+
+
 class Split(Frozen):
     name: str
     started: int  # the generation before it
@@ -41,39 +47,27 @@ class Split(Frozen):
 
 class Rollout(Frozen):
     generation: int = 0  # rises with each change, and is 0 before the first
-    base: str = ""  # the version of the `--model` that `deployed` took over from
+    base: str = ""  # the version of the `--model` that lies under `deployed`
     deployed: tuple[Shelved, ...] = ()  # the last one serves, and a rollback removes it
     shadow: Shelved | None = None
     split: Split | None = None
     controller: bool = False  # the switch that puts every campaign on the pacing controller
 
     @property
-    def serving(self) -> Shelved | None:
-        """None is the server's `--model`."""
-        return self.deployed[-1] if self.deployed else None
+    def serving(self) -> Shelved | Base:
+        return self.deployed[-1] if self.deployed else Base(version=self.base)
 
     @property
-    def serving_version(self) -> str:
-        return self.serving.version if self.serving else self.base
-
-    @property
-    def deciding(self) -> set[Shelved]:
-        """The bundles that must be loaded before this rollout can be served."""
+    def deciding(self) -> set[Shelved | Base]:
+        """The models that must be loaded before this rollout can be served."""
         candidate = self.split and self.split.candidate
-        return {model for model in (self.serving, candidate) if isinstance(model, Shelved)}
+        return {self.serving, candidate} if isinstance(candidate, Shelved) else {self.serving}
 
     @property
-    def running(self) -> set[Shelved]:
+    def running(self) -> set[Shelved | Base]:
         return self.deciding | {self.shadow} if self.shadow else self.deciding
 
-    def started_with(self, version: str, chosen: bool) -> "Rollout":
-        """As it stands for a server with this `--model`. One that was `chosen` after the deployments, by
-        a restart with another bundle, outranks them. A new starter model that came with an upgrade does not.
-        """
-        outranked = chosen and version != self.base
-        return self.model_copy(update={"base": version, "deployed": () if outranked else self.deployed})
-
-    def to_store(self, stored: "Rollout", seen: "Rollout") -> "Rollout":
-        """A command that leaves the serving model alone must not undo the deployments of other replicas."""
-        untouched = {"base": stored.base, "deployed": stored.deployed}
-        return self.model_copy(update=untouched) if self.deployed == seen.deployed else self
+    @property
+    def reachable(self) -> set[Shelved | Base]:
+        """The models that run, and those that rollbacks would bring back."""
+        return {Base(version=self.base), *self.deployed, *self.running}

@@ -20,9 +20,10 @@ class Status(BaseModel):
     split: SplitStatus | None
     controller: bool
     in_step: bool  # the worker that answered has loaded all of this
+    unused_model: str | None = None  # that worker's `--model`, if it is not in force
 
     @classmethod
-    def of(cls, rollout: Rollout, in_step: bool) -> "Status":
+    def of(cls, rollout: Rollout, in_step: bool, unused_model: str | None) -> "Status":
         serving, *earlier = reversed([rollout.base, *(model.version for model in rollout.deployed)])
         split = None
         if running := rollout.split:
@@ -35,4 +36,5 @@ class Status(BaseModel):
             split=split,
             controller=rollout.controller,
             in_step=in_step,
+            unused_model=unused_model,
         )

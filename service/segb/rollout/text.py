@@ -1,7 +1,12 @@
 """What `segb rollout` prints."""
 
+import json
+
+from pydantic import BaseModel
+
 from segb.rollout.comparison import LEAST_CAMPAIGNS, Comparison, Measure
 from segb.rollout.status import Status
+from segb.text import printable
 
 
 def status_text(status: Status) -> str:
@@ -18,7 +23,17 @@ def status_text(status: Status) -> str:
     lines = [f"{name:12}{value}" for name, value in rows.items()]
     if not status.in_step:
         lines.append("The worker that answered does not serve this yet. If that lasts, its log says why.")
-    return "\n".join(lines)
+    if status.unused_model:
+        lines.append(
+            f"The worker that answered has the --model {status.unused_model}, which is not in force. "
+            "To serve it, deploy it."
+        )
+    return "\n".join(map(printable, lines))
+
+
+def json_text(value: BaseModel) -> str:
+    """In ASCII, since pydantic leaves some control characters raw."""
+    return json.dumps(json.loads(value.model_dump_json()), indent=1)
 
 
 def comparison_text(comparison: Comparison) -> str:
@@ -37,7 +52,7 @@ def comparison_text(comparison: Comparison) -> str:
         notes.append("Some periods report no conversions, so only expected ones are compared.")
     return "\n".join(
         [
-            f"Split {comparison.split}, for each campaign period",
+            f"Split {printable(comparison.split)}, for each campaign period",
             f"{'':22}{'Control':>12}{'Candidate':>12}{'Difference':>12}  95% interval",
             counts("campaigns", comparison.campaigns),
             counts("periods", comparison.periods),

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from segb.history.codec import CorruptError, NewerFormatError, decode
 from segb.history.entries import History
-from segb.history.store import Change, Store, StoreError
+from segb.history.store import Change, Store, StoreError, outcome_key
 from segb.serving.metrics import Metrics
 from segb.serving.shard import Shard
 
@@ -42,6 +42,7 @@ class Histories:
         with self._measured("write"):
             async with asyncio.timeout_at(deadline):
                 await self._store.delete(key)
+                await self._store.delete(outcome_key(key))
 
     def decode(self, stored: bytes) -> History | None:
         """A corrupt history starts afresh. One in a newer format is None, and must be left as it is."""
