@@ -9,11 +9,12 @@ import typer
 from segb.errors import SegbError
 from segb.rollout.cli import app as rollout_commands
 from segb.runtime.bundle import read_bundle
-from segb.runtime.device import Device, Runtime
+from segb.runtime.device import Device, Runtime, missing_gpu
 from segb.runtime.loading import load_model
 from segb.runtime.threads import default_threads
 from segb.secrets import read_secret
 from segb.settings import Settings
+from segb.text import printable
 from segb_training.cli import app as training_commands
 
 TRAIN_EXTRA = {
@@ -155,6 +156,10 @@ def check_device(
 
     bundle = read_bundle(model)
     threads = threads or default_threads(bundle, 1)
+    if (
+        device == Device.AUTO and not missing_gpu()
+    ):  # a server would skip a slow GPU, which may be unsound too
+        device = Device.CUDA
     check_device(bundle, load_model(bundle, runtime, device, threads), threads, histories)
 
 
@@ -162,7 +167,7 @@ def main() -> None:
     try:
         app(prog_name="segb")
     except SegbError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(printable(f"Error: {error}"))
     except ModuleNotFoundError as error:
         package = (error.name or "").partition(".")[0]
         if package not in TRAIN_EXTRA | BASELINES_EXTRA:

@@ -5,7 +5,6 @@ import logging.config
 import multiprocessing
 import os
 import signal
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
@@ -63,7 +62,9 @@ def worker_app() -> FastAPI:
         return build(settings, settings.load(read_bundle(settings.model)))
     except SegbError as error:
         Path(os.environ[SHARED_FOLDER_VARIABLE], FAILURE).write_text(str(error), "utf-8")
-        sys.exit(STARTUP_FAILURE)  # which stops the server, where any other status would start another
+        # That status stops the server, where any other would start another worker. A slow exit would leave
+        # the parent waiting for an answer to its health check.
+        os._exit(STARTUP_FAILURE)
 
 
 def open_store(settings: Settings) -> Store:

@@ -125,6 +125,10 @@ def test_the_torch_runtime_names_the_extra_that_it_needs(tmp_path):
     assert "`train` extra" in refusal("serve", "--runtime=torch", "--port", 0, "--state-dir", tmp_path)
 
 
+def test_an_error_stays_text(tmp_path):
+    assert "\x1b" not in refusal("serve", "--model", tmp_path / "\x1b[2J", "--state-dir", tmp_path)
+
+
 def test_listening_beyond_loopback_needs_a_key(tmp_path):
     # The folder holds no bundle, so nothing would listen even without the check.
     assert "SEGB_API_KEY" in refusal("serve", "--host", "0.0.0.0", "--model", tmp_path, SEGB_API_KEY=" ")

@@ -97,7 +97,7 @@ def test_a_live_record_is_read_up_to_its_last_whole_line(tmp_path):
     path.write_text(whole + whole[:40])
     path.with_name("decisions-20270101T000000Z-empty.jsonl").touch()
     assert prepare([path.parent], tmp_path / "dataset").step_rows == 2
-    path.write_text(whole.replace('"segb_record":1', '"segb_record":2'))
+    path.write_text(whole.replace('"segb_record":2', '"segb_record":3'))
     with pytest.raises(SegbError, match="a later segb"):
         prepare([path.parent], tmp_path / "dataset")
 

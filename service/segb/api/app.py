@@ -27,6 +27,7 @@ from segb.serving.device_recovery import DeviceRecovery
 from segb.serving.histories import Histories
 from segb.serving.inference import Inference
 from segb.serving.metrics import Metrics
+from segb.serving.redis_memory import watch_redis_memory
 from segb.serving.watch import ServedModel
 from segb.settings import Settings
 
@@ -62,7 +63,13 @@ def create_app(settings: Settings, model: ServedModel, store: Store) -> FastAPI:
         with suppress(StoreError):  # connects ahead of the first bid, or logs why it cannot
             await histories.read(history_key("", ""), Deadline.after(CONNECT_MS).answer_by)
         await follower.catch_up()
-        async with in_background(*follower.chores(), archive.run(), measure_process(), recovery.run()):
+        async with in_background(
+            *follower.chores(),
+            archive.run(),
+            measure_process(),
+            recovery.run(),
+            watch_redis_memory(settings, metrics),
+        ):
             yield
         if recorder:
             recorder.close()

@@ -100,7 +100,7 @@ class _Past:
 def _probe(past: _Past) -> Floats:
     """Cost, and value, count as a win."""
     has_won = past.request[:, Field.WINS : Field.EXPECTED_CONVERSIONS + 1].any(axis=1)
-    ticks = np.minimum(past.age[np.arange(len(has_won)), past.last_index], 1)
+    ticks = np.minimum(past.age[np.arange(len(past.records)), past.last_index], 1)
     return np.where(past.has_bid & ~past.is_idle & ~has_won, PROBE_RISE**ticks * past.last_multiplier, 0.0)
 
 
