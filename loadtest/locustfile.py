@@ -16,8 +16,8 @@ from locust.env import Environment
 from loadtest.market import REQUESTS_A_DAY, CampaignDay
 from loadtest.schedule import Schedule
 from loadtest.verdict import SOUND, Results
-from segb.history.entries import REPLAY_PREFIX
 from segb.secrets import read_secret
+from segb.storage.history import REPLAY_PREFIX
 
 LEAD_SECONDS = 0.25  # for every campaign to be waiting before the first request is due
 GRACE_SECONDS = 10.0  # past the schedule's end; then the run is cut off

@@ -8,10 +8,10 @@ import duckdb
 import numpy as np
 import pytest
 
+from segb.admin_client import AdminClient
 from segb.bidding.records import Field
 from segb.errors import SegbError
 from segb.rollout.commands import Rollback, StartSplit
-from segb.rollout.operator import Operator
 from segb_training.data.load import save_dataset
 from segb_training.data.reading.layout import Layout
 from segb_training.market.periods import Landscapes, concatenate
@@ -53,7 +53,7 @@ def url(first_model):
 
 @pytest.fixture
 def operator(url):
-    with closing(Operator(url, None)) as operator:
+    with closing(AdminClient(url, None)) as operator:
         yield operator
 
 

@@ -14,8 +14,8 @@ from loadtest.bench.generator import drive
 from loadtest.bench.service import add_serve_options, open_files, resident_megabytes, warm_service
 from loadtest.bench.traffic import whole_days
 from loadtest.verdict import ANSWERED
+from segb.admin_client import AdminClient
 from segb.rollout.commands import Deploy, Rollback
-from segb.rollout.operator import Operator
 from segb.runtime.bundle import read_bundle
 
 SAMPLES = 60  # the model changes after each
@@ -33,7 +33,7 @@ def run(options: Namespace) -> list[str]:
     started, ended = Event(), Event()
     with (
         warm_service(options) as (service, _),
-        closing(Operator(service.url, None)) as operator,
+        closing(AdminClient(service.url, None)) as operator,
         ThreadPoolExecutor(1) as thread,
     ):
         model = operator.upload(read_bundle(options.model))

@@ -5,21 +5,22 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
-from loadtest.bench.baselines.bids import split
 from loadtest.bench.service import add_model_option
 from loadtest.bench.traffic import LAST_STEP, body, stored_before
-from segb.api.requests import BidRequest
-from segb.api.responses import BidResponse
+from segb.api.bids import bid_input, response_body
 from segb.bidding import guardrails
 from segb.bidding.decide import decide
 from segb.bidding.features import observe, returns_to_go
-from segb.bidding.records import stack
-from segb.history.codec import decode, encode
 from segb.runtime.bundle import read_bundle
 from segb.runtime.model import BundleModel
 from segb.runtime.onnx_backend import onnx_model
+from segb.schemas import BidRequest
+from segb.serving.inference import one_by_one
+from segb.serving.pipeline import Answer
+from segb.storage.codec import decode, encode
+from segb.storage.history import Placed, records_of
 
-BATCH_SIZES = (1, 32)
+BATCH_SIZES = (1, 256)
 LEAST_REPEATS = 3
 
 
@@ -46,27 +47,25 @@ def _stages(model: BundleModel, size: int) -> dict[str, Callable[[], object]]:
     seeds = range(size)
     bodies = [body(campaign, LAST_STEP) for campaign in seeds]
     stored = [stored_before(campaign, LAST_STEP) for campaign in seeds]
-    questions = [BidRequest.model_validate_json(each).question() for each in bodies]
-    histories = [decode(each) for each in stored]
-    records = stack([histories[row].records_for(questions[row]) for row in seeds])
+    requests = [BidRequest.model_validate_json(each) for each in bodies]
+    bids = list(map(bid_input, requests))
+    placed = [Placed(bids[row], decode(stored[row])) for row in seeds]
+    records = records_of(placed)
     observation = observe(records, model.context)
-    states, scores = observation.states, observation.scores
+    returns = returns_to_go(observation.scores, model.target_return)
     decisions = decide(records, model, seeds)
-    answers = split(decisions, model.version)
+    answers = one_by_one(decisions, model.version)
     return {
-        "parse": lambda: [BidRequest.model_validate_json(each).question() for each in bodies],
-        "history decode": lambda: stack([decode(stored[row]).records_for(questions[row]) for row in seeds]),
+        "parse": lambda: [bid_input(BidRequest.model_validate_json(each)) for each in bodies],
+        "history decode": lambda: records_of([Placed(bids[row], decode(stored[row])) for row in seeds]),
         "features": lambda: observe(records, model.context),
-        "model": lambda: model.infer(states, returns_to_go(scores, model.target_return), seeds),
+        "model": lambda: model.infer(observation.states, returns, seeds),
         "guardrails": lambda: (
-            [question.must_stop for question in questions],
             guardrails.limit(decisions.multiplier, records),
             guardrails.spend_cap(records[:, -1]),
         ),
-        "history encode": lambda: [
-            encode(histories[row].with_answer(questions[row], answers[row])) for row in seeds
-        ],
-        "response": lambda: [BidResponse.of(answer, True, None).model_dump_json() for answer in answers],
+        "history encode": lambda: [encode(placed[row].answered(answers[row], 0)[0]) for row in seeds],
+        "response": lambda: [response_body(Answer(answers[row], True), requests[row]) for row in seeds],
     }
 
 

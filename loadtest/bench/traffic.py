@@ -11,10 +11,11 @@ import redis
 from loadtest.bench.generator import Send, drive
 from loadtest.market import REQUESTS_A_DAY, STEPS, CampaignDay
 from loadtest.schedule import Schedule
-from segb.api.requests import BidRequest
-from segb.history.codec import encode
-from segb.history.entries import Decision, History, Origin
-from segb.history.store import history_key
+from segb.api.bids import bid_input
+from segb.schemas import BidRequest
+from segb.storage.codec import encode
+from segb.storage.history import Decision, History, Origin, Placed
+from segb.storage.store import history_key
 
 DAYS = 50
 LAST_STEP = STEPS - 1
@@ -88,5 +89,5 @@ def _day(seed: int) -> list[tuple[bytes, bytes]]:
         market.play(multiplier, spend_cap)
         left = market.budget - market.totals["cost"]
         decision = Decision(multiplier, spend_cap, left, Origin("model", "", "earlier-model"))
-        history = history.with_answer(BidRequest.model_validate(request).question(), decision)
+        history, _ = Placed(bid_input(BidRequest.model_validate(request)), history).answered(decision, 0)
     return steps

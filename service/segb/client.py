@@ -14,8 +14,7 @@ from tenacity import (
     wait_random_exponential,
 )
 
-from segb.api.requests import BidRequest, Forecast, Totals
-from segb.api.responses import BatchResponse, BidResponse, FailedItem, HistoryResponse
+from segb.schemas import BatchResponse, BidRequest, BidResponse, FailedItem, Forecast, HistoryResponse, Totals
 
 __all__ = [
     "BidRequest",

@@ -10,22 +10,22 @@ from tempfile import TemporaryDirectory
 from threading import Thread
 
 import uvicorn
-from fastapi import FastAPI
 from pydantic import TypeAdapter
 from uvicorn.config import STARTUP_FAILURE
 
 from segb.api.access import is_loopback
 from segb.api.app import create_app
 from segb.api.connections import LimitedConnection, raise_open_file_limit
+from segb.api.gateway import Gateway
 from segb.errors import SegbError
-from segb.history.redis_store import RedisStore
-from segb.history.sqlite_store import SqliteStore
-from segb.history.store import Store
 from segb.logs import log_config
 from segb.runtime.bundle import read_bundle
 from segb.runtime.model import BundleModel
 from segb.serving.metrics import SHARED_FOLDER_VARIABLE
 from segb.settings import Settings
+from segb.storage.redis_store import RedisStore
+from segb.storage.sqlite_store import SqliteStore
+from segb.storage.store import Store
 
 WORKER_SETTINGS_VARIABLE = "SEGB_WORKER_SETTINGS"
 FAILURE = "failure"  # the file in which a worker tells its parent why it cannot start
@@ -55,7 +55,7 @@ def run(settings: Settings) -> None:
             raise SegbError(failure.read_text("utf-8"))
 
 
-def worker_app() -> FastAPI:
+def worker_app() -> Gateway:
     Thread(target=_stop_with_the_parent, daemon=True).start()
     settings = TypeAdapter(Settings).validate_json(os.environ[WORKER_SETTINGS_VARIABLE])
     try:
@@ -75,7 +75,7 @@ def open_store(settings: Settings) -> Store:
     return SqliteStore(settings.state_dir, settings.history_ttl_seconds, deadline_seconds / 2)
 
 
-def build(settings: Settings, model: BundleModel) -> FastAPI:
+def build(settings: Settings, model: BundleModel) -> Gateway:
     store = open_store(settings)
     app = create_app(settings, model, store)
     logger.info(
@@ -90,7 +90,7 @@ def build(settings: Settings, model: BundleModel) -> FastAPI:
     return app
 
 
-def listen(app: FastAPI | str, settings: Settings) -> None:
+def listen(app: Gateway | str, settings: Settings) -> None:
     uvicorn.run(
         app,
         factory=isinstance(app, str),

@@ -19,7 +19,7 @@ from segb.settings import Settings
 class ToyModel:
     """It bids exp(`eagerness`) x target, and more when it is behind its pace."""
 
-    context, target_return, provider, failed = 4, 1.0, "numpy", False
+    context, target_return, provider, failed, is_quick = 4, 1.0, "numpy", False, False
 
     def __init__(self, eagerness=0.0, version="toy-1"):
         self.eagerness, self.version = eagerness, version

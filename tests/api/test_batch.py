@@ -3,7 +3,8 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from segb.api.requests import MAX_BATCH_REQUESTS, MAX_PVALUES
+from segb.api.bids import CHUNKS_AT_ONCE
+from segb.schemas import MAX_BATCH_REQUESTS, MAX_PVALUES
 from tests.api.service import Campaign, ToyModel, metric, service, verdict
 from tests.servers import wait_until
 
@@ -74,5 +75,5 @@ def test_large_items_take_turns_in_their_order(tmp_path):
         with model.stalled():
             answers = pool.submit(batch, client, requests)
             wait_until(model.entered.is_set)
-            assert reads() == before + 1
+            assert reads() <= before + CHUNKS_AT_ONCE
         assert [verdict(answer) for answer in answers.result()] == [("model", None, True)] * 9

@@ -5,9 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from segb.api.requests import EXAMPLE, MAX_STEPS, BidRequest
+from segb.api.bids import bid_input
 from segb.bidding.decide import decide
 from segb.bidding.guardrails import MAX_RISE, stop_reason
+from segb.schemas import EXAMPLE, MAX_STEPS, BidRequest, BidResponse
+from segb.storage.history import History, Placed
 from tests.api.service import Campaign, ToyModel, metric, service, totals, verdict
 
 BY_MODEL = ("model", None, True)
@@ -16,6 +18,7 @@ BY_MODEL = ("model", None, True)
 def test_an_answer_has_every_field(campaign):
     answer = campaign.bid(17, pvalues=[0.0004, 2.5], forecast={"opportunities": 9000, "mean_pvalue": 0.003})
     assert verdict(answer) == BY_MODEL
+    assert BidResponse.model_validate(answer).model_dump() == answer
     assert answer["model_version"] == "toy-1"
     assert answer["bids"] == [answer["multiplier"] * 0.0004, answer["multiplier"] * 2.5]
     assert 0 < answer["spend_cap"] <= 660
@@ -95,7 +98,7 @@ def test_a_repeat_gets_the_first_decision_even_from_another_model(campaign, stor
 
 
 def test_a_request_that_loses_a_race_gets_the_winners_decision(campaign, store):
-    slow = ToyModel(1.0, "toy-2")
+    slow = ToyModel(1.0)
     with service(model=slow, **store) as replica, ThreadPoolExecutor() as pool:
         with slow.stalled():
             loser = pool.submit(campaign.at(replica).bid, 3)
@@ -210,5 +213,5 @@ def test_metrics_count_answers_and_hold_no_id(tmp_path):
 @pytest.mark.parametrize("ceiling", [None, 0, 1])
 def test_the_quick_check_for_a_stop_agrees_with_the_guardrail(step, budget, ceiling):
     request = Campaign(None).request(step, budget=budget, max_multiplier=ceiling)
-    question = BidRequest.model_validate(request).question()
-    assert question.must_stop == bool(stop_reason(question.record[None])[0])
+    placed = Placed(bid_input(BidRequest.model_validate(request)), History())
+    assert placed.must_stop == bool(stop_reason(np.array([placed.values]))[0])

@@ -13,7 +13,7 @@ import pytest
 
 from loadtest.processes import HOST, free_port, responds, running
 from segb.api.connections import LEAST_BYTES, MAX_HEADER_BYTES
-from segb.api.requests import EXAMPLE, MAX_PVALUES
+from segb.schemas import EXAMPLE, MAX_PVALUES
 from tests.api.service import Campaign, metric, verdict
 from tests.runtime.bundles import write_bundle
 from tests.servers import GENEROUS, connect, wait_until

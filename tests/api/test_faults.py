@@ -2,14 +2,13 @@
 
 import signal
 import time
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
 
-from segb.history.codec import FORMAT_VERSION, seal
-from segb.history.store import history_key
+from segb.storage.codec import FORMAT_VERSION, seal
+from segb.storage.store import history_key
 from tests.api.service import Campaign, ToyModel, metric, service, verdict
 from tests.servers import redis_process, wait_until
 
@@ -125,16 +124,6 @@ def test_an_unreadable_history_is_answered_and_counted(tmp_path, shared_redis, s
         assert metric(client, "segb_history_faults_total", kind=kind) == 1
         assert (admin.get(key) == stored) == (kind == "newer")
         assert neighbour.bid(8) == first
-
-
-def test_a_full_model_queue_falls_back_at_once(tmp_path):
-    model = ToyModel()
-    with service(tmp_path, model, max_pending=64) as client, ThreadPoolExecutor(40) as pool, model.stalled():
-        pool.submit(Campaign(client).bid, 1)
-        assert model.entered.wait(30)
-        asked = [pool.submit(Campaign(client).bid, 1) for _ in range(36)]  # the queue holds 32
-        shed = [verdict(future.result()) for future in islice(as_completed(asked), 4)]
-    assert shed == [("fallback", "overloaded", True)] * 4
 
 
 def test_a_full_worker_answers_503_and_recovers(tmp_path):

@@ -23,7 +23,7 @@ def test_the_bidding_metrics_measure_each_new_decision_once(tmp_path):
 
 
 def test_a_crash_is_counted_as_a_500(tmp_path, monkeypatch):
-    monkeypatch.setattr("segb.serving.bidder.watch_decision", None)
+    monkeypatch.setattr("segb.serving.pipeline.observe_decisions", None)
     with service(tmp_path) as client:
         with pytest.raises(TypeError):
             Campaign(client).post(0)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from segb.api.requests import MAX_NUMBER, MIN_TARGET, Totals
 from segb.bidding.guardrails import DEFAULT_CEILING
+from segb.schemas import MAX_NUMBER, MIN_TARGET, Totals
 from tests.api.service import Campaign, ToyModel, service
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)

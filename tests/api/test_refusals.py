@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from segb.api.requests import MAX_BATCH_BODY_BYTES, MAX_BODY_BYTES, MAX_PVALUES, MAX_STEPS
+from segb.schemas import MAX_BATCH_BODY_BYTES, MAX_BODY_BYTES, MAX_PVALUES, MAX_STEPS
 from tests.api.service import Campaign, service, totals
 
 JSON = {"Content-Type": "application/json"}

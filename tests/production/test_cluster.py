@@ -10,7 +10,7 @@ import redis
 import trustme
 
 from loadtest.processes import HOST, free_port
-from segb.history.store import history_key
+from segb.storage.store import history_key
 from tests.api.service import Campaign, service, verdict
 from tests.rollout.fleet import command
 from tests.servers import redis_process, wait_until

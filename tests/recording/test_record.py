@@ -10,7 +10,7 @@ from loadtest.market import CampaignDay
 from segb.bidding.features import observe
 from segb.bidding.records import Field
 from segb.errors import SegbError
-from segb.recording.segments import Segments
+from segb.storage.record_files import Segments
 from segb_training.data.dataset import Dataset
 from segb_training.data.prepare import prepare
 from segb_training.data.stored import StoredDataset, load_dataset

@@ -11,8 +11,8 @@ import pytest
 
 from loadtest.market import REQUESTS_A_DAY, CampaignDay
 from segb.errors import SegbError
-from segb.recording.segments import ABANDONED_SECONDS, IDLE_SECONDS, Segments, compress, compressed
 from segb.settings import Settings
+from segb.storage.record_files import ABANDONED_SECONDS, IDLE_SECONDS, Segments, compress, compressed
 from segb_training.data import prepare as preparing
 from segb_training.data.reading import logs
 from tests.api.service import Campaign, metric, service

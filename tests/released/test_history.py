@@ -30,7 +30,8 @@ def test_histories_open_whole_and_an_upgrade_in_mid_period_loses_no_step(kind, t
             assert as_released(repeated, then["last_answer"]) == then["last_answer"]
             if "next_request" in then:
                 answer = client.post("/bid", json=then["next_request"]).json()
-                assert answer["multiplier"] == pytest.approx(then["next_answer"]["multiplier"], rel=1e-4)
+                gap = 1e-4 if then["next_request"]["steps"] == 48 else 5e-3  # a longer period is thinned
+                assert answer["multiplier"] == pytest.approx(then["next_answer"]["multiplier"], rel=gap)
                 assert (answer["recorded"], answer["arm"]) == (True, then["next_answer"]["arm"])
                 assert as_released(campaign.history()[:-1], steps) == steps
         assert metric(client, "segb_history_faults_total") == 0

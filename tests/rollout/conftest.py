@@ -1,13 +1,13 @@
 import pytest
 
-from segb.rollout import follower
+from segb.serving import rollout_sync
 from tests.rollout.fleet import Fleet
 from tests.servers import redis_server
 
 
 @pytest.fixture(autouse=True)
 def quick_answers(monkeypatch):
-    monkeypatch.setattr(follower, "AT_ONCE_SECONDS", 0)
+    monkeypatch.setattr(rollout_sync, "AT_ONCE_SECONDS", 0)
 
 
 @pytest.fixture(params=["sqlite", "redis"])

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from segb.rollout.shelf import ZIP, pack
+from segb.rollout.registry import ZIP, pack
 from segb.runtime.bundle import read_bundle
 from tests.api.service import Campaign, ToyModel, service
 from tests.runtime.bundles import write_bundle

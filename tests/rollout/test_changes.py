@@ -10,9 +10,10 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import pytest
 import redis
 
-from segb.history.codec import seal
-from segb.rollout import follower, record, shelf
+from segb.rollout import codec, registry
 from segb.runtime.bundle import GRAPH, read_bundle
+from segb.serving import rollout_sync
+from segb.storage.codec import seal
 from tests.api.service import Campaign, metric
 from tests.rollout.fleet import AS_ZIP, Fleet, comes_to_serve, command, decider, serves
 from tests.runtime.bundles import graph, write_bundle
@@ -45,7 +46,7 @@ def test_a_deployment_reaches_every_replica_and_histories_carry_on(fleet):
     assert [entry["model_version"] for entry in campaign.history()] == ["toy-1", "second"]
     assert serves(fleet.replica()) == other.get("/readyz").json()["model_version"] == "second"
     assert metric(other, "segb_model_info") == metric(other, "segb_model_info", model_version="second") == 1
-    download = shelf.unpack(io.BytesIO(other.get("/models/serving").content), fleet.folder / "download")
+    download = registry.unpack(io.BytesIO(other.get("/models/serving").content), fleet.folder / "download")
     assert download.manifest.model_version == "second"
 
 
@@ -63,7 +64,7 @@ def test_each_rollback_goes_one_model_further_back(fleet):
     [("rollback", True, "third"), ("rollback", False, "second"), ("promote", True, "candidate")],
 )
 def test_two_at_once_act_as_one(on_redis, monkeypatch, action, split, serving):
-    monkeypatch.setattr(follower, "AT_ONCE_SECONDS", 1)
+    monkeypatch.setattr(rollout_sync, "AT_ONCE_SECONDS", 1)
     fleet, _ = on_redis
     one, other = fleet.replica(), fleet.replica()
     for version in ("second", "third"):
@@ -105,7 +106,7 @@ def test_a_model_too_slow_for_the_deadline_is_refused(fleet):
 
 
 def test_a_bad_upload_leaves_nothing_behind(tmp_path, monkeypatch):
-    monkeypatch.setattr(shelf, "MAX_BUNDLE_BYTES", 100_000)
+    monkeypatch.setattr(registry, "MAX_BUNDLE_BYTES", 100_000)
     files = read_bundle(write_bundle(tmp_path / "built")).contents()
     uploads = {
         "not a readable zip": b"rubbish",
@@ -124,7 +125,7 @@ def test_a_bad_upload_leaves_nothing_behind(tmp_path, monkeypatch):
     assert list((tmp_path / "models").glob("*/")) == []
 
 
-def test_only_old_unused_bundles_leave_the_shelf(fleet):
+def test_only_old_unused_bundles_leave_the_registry(fleet):
     client = fleet.replica()
     models = {version: fleet.upload(client, version) for version in ("used", "unused", "fresh")}
     command(client, "deploy", model=models["used"])
@@ -135,7 +136,7 @@ def test_only_old_unused_bundles_leave_the_shelf(fleet):
     assert kept == {models["used"]["id"], models["fresh"]["id"]}
 
 
-def test_a_folder_that_holds_a_users_files_stays_on_the_shelf(tmp_path):
+def test_a_folder_that_holds_a_users_files_stays_on_the_registry(tmp_path):
     with Fleet(tmp_path, None) as fleet:
         client = fleet.replica()
         notes = [
@@ -189,15 +190,15 @@ def test_a_rollout_that_the_store_loses_is_written_back(on_redis, loss):
     fleet, admin = on_redis
     client = fleet.replica()
     command(client, "deploy", model=fleet.upload(client, "second"))
-    outdated = admin.get(record.KEY)
+    outdated = admin.get(codec.KEY)
     command(client, "controller", on=True)
-    latest = admin.get(record.KEY)
+    latest = admin.get(codec.KEY)
     if loss == "emptied":
         admin.flushall()
     else:
-        admin.set(record.KEY, b"rubbish" if loss == "corrupt" else outdated)
-    wait_until(lambda: admin.get(record.KEY) == latest)
-    assert (serves(client), admin.ttl(record.KEY)) == ("controller_switch", -1)
+        admin.set(codec.KEY, b"rubbish" if loss == "corrupt" else outdated)
+    wait_until(lambda: admin.get(codec.KEY) == latest)
+    assert (serves(client), admin.ttl(codec.KEY)) == ("controller_switch", -1)
 
 
 def test_the_switch_works_on_a_full_store_and_outlasts_an_empty_one(on_redis):
@@ -228,12 +229,12 @@ def test_a_models_folder_carries_nothing_to_another_store_and_loses_nothing_to_i
 
 def test_with_an_unreadable_rollout_the_controller_decides(on_redis):
     fleet, admin = on_redis
-    admin.set(record.KEY, newer := seal(bytes([record.FORMAT_VERSION + 1])))
+    admin.set(codec.KEY, newer := seal(bytes([codec.FORMAT_VERSION + 1])))
     client = fleet.replica()
     assert decider(Campaign(client).bid(0)) == "rollout_unknown"
     command(client, "controller", 409, on=False)
-    assert admin.get(record.KEY) == newer
-    admin.set(record.KEY, b"rubbish")
+    assert admin.get(codec.KEY) == newer
+    admin.set(codec.KEY, b"rubbish")
     assert not client.get("/rollout").json()["in_step"]
     assert serves(client) == "rollout_unknown"
     command(client, "controller", on=False)

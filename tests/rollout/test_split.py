@@ -7,12 +7,12 @@ import uuid
 import numpy as np
 import pytest
 
+from segb.cli.rollout_text import comparison_text, json_text, status_text
 from segb.errors import SegbError
 from segb.rollout.comparison import compare
 from segb.rollout.outcomes import Outcome
 from segb.rollout.state import Split
 from segb.rollout.status import SplitStatus, Status
-from segb.rollout.text import comparison_text, json_text, status_text
 from tests.api.service import Campaign
 from tests.rollout.fleet import command, decider, serves
 from tests.servers import wait_until

@@ -1,45 +1,35 @@
-from contextlib import ExitStack, suppress
-from types import SimpleNamespace
+import time
 
-import pytest
-
-from segb.serving import admission
-from segb.serving.admission import CALM_SECONDS, LEAST_WINDOW, OverloadedError, Window
+from segb.serving.admission import CALM_SECONDS, LEAST_LIMIT, Admission
 
 
-@pytest.fixture
-def clock(monkeypatch):
-    now = SimpleNamespace(wall=0.0, busy=0.0)
-    monkeypatch.setattr(
-        admission, "time", SimpleNamespace(monotonic=lambda: now.wall, thread_time=lambda: now.busy)
-    )
-    return now
+def admitted(admission, requests):
+    return [request for request in requests if admission.enter(request)]
 
 
-def admitted(window, held, count):
-    taken = 0
-    for _ in range(count):
-        with suppress(OverloadedError):
-            held.enter_context(window.hold())
-            taken += 1
-    return taken
+def work(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
 
 
-def test_waiting_on_a_store_refuses_nobody(clock):
-    window = Window(0.03)
-    with ExitStack() as held:
-        admitted(window, held, 300)
-        clock.wall += 5
-        assert admitted(window, held, 300) == 300
+def test_waiting_alone_refuses_nothing_below_the_fixed_limit():
+    admission = Admission(500, 0.03)
+    assert len(admitted(admission, range(300))) == 300
+    time.sleep(0.06)
+    assert len(admitted(admission, range(300, 600))) == 200
 
 
-def test_a_loop_that_falls_behind_takes_few_until_it_is_calm(clock):
-    window = Window(0.03)
-    with ExitStack() as held:
-        admitted(window, held, 300)
-        clock.busy += 0.04
-        assert admitted(window, held, 1) == 0
-    with ExitStack() as held:
-        assert admitted(window, held, 300) == LEAST_WINDOW
-        clock.wall += 2 * CALM_SECONDS
-        assert admitted(window, held, 300) == 300
+def test_a_busy_loop_lowers_the_limit_until_it_is_calm_again(monkeypatch):
+    admission = Admission(10_000, 0.01)
+    first = admitted(admission, range(300))
+    work(0.02)
+    assert admitted(admission, range(300, 600)) == []
+    for request in first:
+        admission.leave(request)
+    assert len(admitted(admission, range(300))) == LEAST_LIMIT
+    for request in range(LEAST_LIMIT):
+        admission.leave(request)
+    later = time.monotonic() + 2 * CALM_SECONDS
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    assert len(admitted(admission, range(300))) == 300

@@ -11,8 +11,8 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from segb.cli.rollout import LOCAL, Url
 from segb.errors import SegbError
-from segb.rollout.cli import LOCAL, Url
 from segb.runtime.device import Device, Runtime
 from segb.secrets import read_secret
 from segb.text import printable
@@ -106,13 +106,13 @@ def retrain(
     layout: Layout,
 ) -> None:
     """Fine-tune the serving model on logs, and publish it if it is no worse. SEGB_ADMIN_KEY holds the key."""
-    from segb.rollout.operator import Operator
+    from segb.admin_client import AdminClient
     from segb_training.retrain import Retraining
     from segb_training.settings import Settings
 
     Settings().changed(changes or [])  # a mistyped setting stops a schedule now
-    with closing(Operator(url, read_secret("SEGB_ADMIN_KEY"))) as operator:
-        retraining = Retraining(logs, layout, work_dir, changes or [], operator)
+    with closing(AdminClient(url, read_secret("SEGB_ADMIN_KEY"))) as admin:
+        retraining = Retraining(logs, layout, work_dir, changes or [], admin)
         while every_hours:
             due = time.monotonic() + 3600 * every_hours
             try:

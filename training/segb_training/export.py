@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from safetensors.torch import save
 
-from segb.bidding.features import INDEX, Singles
+from segb.bidding.features import INDEX, Float32Array
 from segb.errors import SegbError
 from segb.runtime.batch_sizes import take_rows
 from segb.runtime.bundle import (
@@ -51,7 +51,7 @@ def build_bundle(
     settings: Settings,
     data_fingerprint: str,
     validation: dict[str, Any],
-    states: Singles,
+    states: Float32Array,
     feature_ranges: dict[str, tuple[float, float]],
 ) -> Bundle:
     """`states` [batch, context, features] are real ones, to trace and to compare on."""

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from segb.bidding.features import Singles
+from segb.bidding.features import Float32Array
 from segb_training.models.transformer import WIDE
 
 # Without VNNI, x86 sums pairs of products in 16 bits, which saturate unless 2 x 255 x weight fits.
@@ -49,7 +49,7 @@ def _is_large(inputs: int, outputs: int) -> bool:
 
 
 def _integer_product(
-    node: onnx.NodeProto, weight: Singles
+    node: onnx.NodeProto, weight: Float32Array
 ) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
     """Standard operators, in the pattern that ONNX Runtime fuses into one with the bias that follows."""
     scales = np.maximum(np.abs(weight).max(axis=0), np.float32(1e-12)) / LARGEST_WEIGHT

@@ -8,9 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
+from segb.admin_client import AdminClient
 from segb.errors import SegbError
 from segb.rollout.commands import Deploy, Shadow
-from segb.rollout.operator import Operator
 from segb.runtime.bundle import Bundle, checksum, read_bundle
 from segb.runtime.onnx_backend import onnx_model
 from segb.text import printable
@@ -46,10 +46,10 @@ class Retraining:
     layout: Layout
     work: Path
     changes: Sequence[str]  # to the settings
-    operator: Operator
+    admin: AdminClient
 
     def run(self) -> Verdict:
-        self.operator.status()  # a wrong address or key is reported before the work, not after it
+        self.admin.status()  # a wrong address or key is reported before the work, not after it
         last = self._claim_the_folder()
         stored = self._dataset()
         stored = stored.take(stored.finished)
@@ -68,7 +68,7 @@ class Retraining:
         # Training chooses among its stages on periods of its own, so it would pass any test on those.
         earlier, latest = stored.split()
         with TemporaryDirectory(prefix="segb-") as scratch:
-            serving = self.operator.download_serving(Path(scratch, "serving"))
+            serving = self.admin.download_serving(Path(scratch, "serving"))
         settings = fine_tuning(serving.manifest.settings).changed(self.changes)
         self._remove_earlier_runs(BOARD, BOARD_FILES)
         train(
@@ -85,12 +85,12 @@ class Retraining:
         lead, finding = _compare(candidate, serving, earlier, latest)
         if lead is not None and lead < 0:
             return Verdict("refused", f"{version} {finding}.")
-        model = self.operator.upload(candidate)
-        status = self.operator.status()
+        model = self.admin.upload(candidate)
+        status = self.admin.status()
         if lead is not None and not status.split and status.serving == old:
-            self.operator.send(Deploy(model=model, replacing=old))
+            self.admin.send(Deploy(model=model, replacing=old))
             return Verdict("published", f"{version} {finding}.")
-        self.operator.send(Shadow(model=model))
+        self.admin.send(Shadow(model=model))
         obstacle = (
             ""
             if lead is None

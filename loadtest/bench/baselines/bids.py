@@ -1,18 +1,20 @@
 """A baseline's work, from the service's own parts: one read, one decision and one write for a batch.
 
-It has no deadline, fallback, metrics or check for a stale or repeated request, all in its favour.
+It has no deadline, fallback, metrics, record or check for a stale or repeated request, all in its favour.
 """
 
+import time
 from collections.abc import Sequence
 
-from segb.api.requests import BidRequest
-from segb.api.responses import BidResponse
-from segb.bidding.decide import Decisions, Model, decide, noise_seed
-from segb.bidding.records import stack
-from segb.history.codec import decode, encode
-from segb.history.entries import Decision, Origin
-from segb.history.redis_store import RedisStore
-from segb.history.store import Change, history_key
+from segb.api.bids import bid_input, response_body
+from segb.bidding.decide import Model, decide
+from segb.schemas import BidRequest
+from segb.serving.inference import one_by_one
+from segb.serving.pipeline import Answer, seeds_of
+from segb.storage.codec import decode, encode
+from segb.storage.history import Placed, records_of
+from segb.storage.redis_store import RedisStore
+from segb.storage.store import Change, history_key
 
 SECONDS_TO_LIVE = 3600
 TIMEOUT_SECONDS = 5
@@ -24,27 +26,13 @@ class Bids:
         self._version = version
         self._store = RedisStore(redis_url, SECONDS_TO_LIVE, TIMEOUT_SECONDS)
 
-    async def answer(self, requests: Sequence[BidRequest]) -> list[BidResponse]:
-        rows = range(len(requests))
-        questions = [request.question() for request in requests]
-        keys = [history_key(question.campaign_id, question.period_id) for question in questions]
+    async def answer(self, requests: Sequence[BidRequest]) -> list[bytes]:
+        """Each one's response, as JSON."""
+        rows, now = range(len(requests)), time.time()
+        keys = [history_key(request.campaign_id, request.period_id) for request in requests]
         stored = await self._store.read(keys)
-        histories = [decode(value) for value in stored]
-        records = stack([histories[row].records_for(questions[row]) for row in rows])
-        seeds = [noise_seed(each.campaign_id, each.period_id, each.step) for each in questions]
-        decisions = split(decide(records, self._model, seeds), self._version)
-        updated = [encode(histories[row].with_answer(questions[row], decisions[row])) for row in rows]
+        placed = [Placed(bid_input(requests[row]), decode(stored[row])) for row in rows]
+        decisions = one_by_one(decide(records_of(placed), self._model, seeds_of(placed)), self._version)
+        updated = [encode(placed[row].answered(decisions[row], now)[0]) for row in rows]
         conflicts = await self._store.swap([Change(keys[row], stored[row], updated[row]) for row in rows])
-        return [BidResponse.of(decisions[row], conflicts[row] is None, requests[row].pvalues) for row in rows]
-
-
-def split(decisions: Decisions, version: str) -> list[Decision]:
-    return [
-        Decision(
-            float(decisions.multiplier[row]),
-            float(decisions.spend_cap[row]),
-            float(decisions.planned_budget[row]),
-            Origin(str(decisions.source[row]), str(decisions.reason[row]), version),
-        )
-        for row in range(len(decisions.multiplier))
-    ]
+        return [response_body(Answer(decisions[row], conflicts[row] is None), requests[row]) for row in rows]

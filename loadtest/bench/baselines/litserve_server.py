@@ -5,16 +5,16 @@ from argparse import Namespace
 from typing import Any
 
 import litserve
+import msgspec
 import uvloop
 from fastapi import Request
 
 from loadtest.bench.baselines.bids import Bids
 from loadtest.bench.baselines.process import KEEP_ALIVE_SECONDS, baseline_parser
 from loadtest.processes import HOST
-from segb.api.requests import BidRequest
-from segb.api.responses import BidResponse
 from segb.runtime.bundle import read_bundle
 from segb.runtime.onnx_backend import onnx_model
+from segb.schemas import BidRequest
 
 
 class BidApi(litserve.LitAPI):  # type: ignore[misc]
@@ -35,14 +35,14 @@ class BidApi(litserve.LitAPI):  # type: ignore[misc]
     def batch(self, inputs: list[BidRequest]) -> list[BidRequest]:
         return inputs
 
-    def predict(self, requests: list[BidRequest]) -> list[BidResponse]:
+    def predict(self, requests: list[BidRequest]) -> list[bytes]:
         return self._event_loop.run_until_complete(self._bids.answer(requests))
 
-    def unbatch(self, output: list[BidResponse]) -> list[BidResponse]:
+    def unbatch(self, output: list[bytes]) -> list[bytes]:
         return output
 
-    def encode_response(self, output: BidResponse) -> dict[str, Any]:
-        return output.model_dump()
+    def encode_response(self, output: bytes) -> Any:
+        return msgspec.json.decode(output)
 
 
 def main() -> None:

@@ -4,14 +4,13 @@ import gc
 
 import torch
 import uvicorn
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
 
 from loadtest.bench.baselines.bids import Bids
 from loadtest.bench.baselines.process import KEEP_ALIVE_SECONDS, baseline_parser
 from loadtest.processes import HOST
-from segb.api.requests import BidRequest
-from segb.api.responses import BidResponse
 from segb.runtime.bundle import read_bundle
+from segb.schemas import BidRequest
 from segb_training.models.torch_model import restore_model
 
 
@@ -28,8 +27,8 @@ def create_app() -> FastAPI:
         return "ok"
 
     @app.post("/bid")
-    async def bid(request: BidRequest) -> BidResponse:
-        return (await bids.answer([request]))[0]
+    async def bid(request: BidRequest) -> Response:
+        return Response((await bids.answer([request]))[0], media_type="application/json")
 
     gc.freeze()
     return app

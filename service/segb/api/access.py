@@ -7,7 +7,6 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 OPEN_PATHS = {"/healthz", "/readyz", "/metrics"}
 ADMIN_PREFIXES = ("/rollout", "/models")
@@ -18,15 +17,10 @@ Headers = dict[bytes, bytes]
 
 @dataclass
 class Access:
-    app: ASGIApp
     api_key: str | None
     admin_key: str | None
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope["path"], dict(scope["headers"])) if scope["type"] == "http" else None
-        await (refusal or self.app)(scope, receive, send)
-
-    def _refusal(self, path: str, headers: Headers) -> JSONResponse | None:
+    def refusal(self, path: str, headers: Headers) -> JSONResponse | None:
         if path.startswith(ADMIN_PREFIXES) and (self.api_key or self.admin_key):
             if _holds(headers, self.admin_key):
                 return None

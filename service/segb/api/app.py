@@ -7,51 +7,51 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
+from segb.api.access import Access
 from segb.api.bid_routes import bid_routes
-from segb.api.bids import BATCH_LANES, Bids
+from segb.api.bids import Bids
+from segb.api.gateway import Gateway
 from segb.api.history_routes import history_routes
-from segb.api.middleware import add_middleware
 from segb.api.refusals import add_refusals
 from segb.api.rollout_routes import rollout_routes
 from segb.api.status_routes import status_routes
-from segb.history.store import Store, StoreError, history_key
-from segb.recording.recorder import open_recorder
 from segb.rollout.archive import Archive
 from segb.rollout.chores import in_background
-from segb.rollout.follower import Follower
-from segb.rollout.shelf import Shelf
-from segb.rollout.state import Base, Shelved
+from segb.rollout.registry import ModelRegistry
+from segb.rollout.state import Base, ModelRef
 from segb.runtime.bundle import STARTER
-from segb.serving.bidder import Bidder, Deadline
+from segb.serving.bid_metrics import ServedModel
 from segb.serving.device_recovery import DeviceRecovery
 from segb.serving.histories import Histories
 from segb.serving.inference import Inference
 from segb.serving.metrics import Metrics
+from segb.serving.pipeline import Deadline, Pipeline
+from segb.serving.recorder import open_recorder
 from segb.serving.redis_memory import watch_redis_memory
-from segb.serving.watch import ServedModel
+from segb.serving.rollout_sync import RolloutSync
 from segb.settings import Settings
+from segb.storage.store import Store, StoreError, history_key
 
 CONNECT_MS = 1000
 PROCESS_METRICS_SECONDS = 2
 
 
-def create_app(settings: Settings, model: ServedModel, store: Store) -> FastAPI:
+def create_app(settings: Settings, model: ServedModel, store: Store) -> Gateway:
     """An app that starts from a warm model. It closes the store when it stops."""
     metrics = Metrics()
     histories = Histories(store, metrics)
-    shelf = Shelf(settings.models_folder, settings.model)
+    registry = ModelRegistry(settings.models_folder, settings.model)
 
-    def queued(model: ServedModel) -> Inference:
-        return Inference(model, metrics, max_waiting=max(settings.max_pending // 4, BATCH_LANES))
+    def load(model: ModelRef | Base) -> Inference:
+        return Inference(settings.load(registry.read(model)), metrics)
 
-    def load(model: Shelved | Base) -> Inference:
-        return queued(settings.load(shelf.read(model)))
-
-    follower = Follower(queued(model), settings.model != STARTER, store, shelf, load, metrics)
-    archive = Archive(store, settings.history_ttl_seconds, follower.refresh)
-    recovery = DeviceRecovery(lambda: follower.lineup.models, supervised=settings.workers > 1)
+    rollout_sync = RolloutSync(
+        Inference(model, metrics), settings.model != STARTER, store, registry, load, metrics
+    )
+    archive = Archive(store, settings.history_ttl_seconds, rollout_sync.refresh)
+    recovery = DeviceRecovery(lambda: rollout_sync.models.running, supervised=settings.workers > 1)
     recorder = open_recorder(settings, metrics)
-    bids = Bids(settings, Bidder(histories, follower, metrics, recorder), metrics)
+    bids = Bids(settings, Pipeline(histories, rollout_sync, metrics, recorder), metrics)
 
     async def measure_process() -> None:
         while True:
@@ -61,10 +61,10 @@ def create_app(settings: Settings, model: ServedModel, store: Store) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with suppress(StoreError):  # connects ahead of the first bid, or logs why it cannot
-            await histories.read(history_key("", ""), Deadline.after(CONNECT_MS).answer_by)
-        await follower.catch_up()
+            await histories.read([history_key("", "")], Deadline.after(CONNECT_MS).answer_by)
+        await rollout_sync.catch_up()
         async with in_background(
-            *follower.chores(),
+            *rollout_sync.chores(),
             archive.run(),
             measure_process(),
             recovery.run(),
@@ -78,8 +78,7 @@ def create_app(settings: Settings, model: ServedModel, store: Store) -> FastAPI:
     app = FastAPI(title="segb", version=version("segb"), lifespan=lifespan, redoc_url=None)
     app.include_router(bid_routes(bids))
     app.include_router(history_routes(histories))
-    app.include_router(rollout_routes(settings, follower, shelf, archive))
-    app.include_router(status_routes(follower, recovery, metrics))
+    app.include_router(rollout_routes(settings, rollout_sync, registry, archive))
+    app.include_router(status_routes(rollout_sync, recovery, metrics))
     add_refusals(app)
-    add_middleware(app, settings, bids, metrics)
-    return app
+    return Gateway(app, Access(settings.api_key, settings.admin_key), bids, metrics)

@@ -1,28 +1,29 @@
-"""POST /bid and POST /bid/batch: their routes, and a shortcut for a well-formed single bid."""
+"""POST /bid and POST /bid/batch."""
 
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
 from typing import Any, cast
 
 import msgspec
 from fastapi import APIRouter, HTTPException
 from fastapi.routing import APIRoute
 from pydantic import ValidationError
-from starlette.datastructures import Headers
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from segb.api.bids import JSON, Bids
+from segb.api.bids import Bids
 from segb.api.bodies import check_size, split_batch
-from segb.api.refusals import problems
-from segb.api.requests import (
+from segb.api.refusals import RETRY_AFTER, problems
+from segb.schemas import (
     MAX_BATCH_BODY_BYTES,
     MAX_BODY_BYTES,
     BatchRequest,
+    BatchResponse,
     BidRequest,
+    BidResponse,
+    Conflict,
+    Invalid,
+    Refusal,
 )
-from segb.api.responses import BatchResponse, BidResponse, Conflict, Invalid, Refusal
 
 ONE, MANY = "/bid", "/bid/batch"
 BODY_LIMITS = {ONE: MAX_BODY_BYTES, MANY: MAX_BATCH_BODY_BYTES}
@@ -40,12 +41,12 @@ def bid_routes(bids: Bids) -> APIRouter:
     )
     async def bid(request: BidRequest) -> Response:
         """The multiplier and spend cap for a campaign's coming step."""
-        return await bids.one(request)
+        return _response(*await bids.one(request))
 
     @router.post(MANY, response_model=BatchResponse, max_body_size=BODY_LIMITS[MANY])
     async def bid_batch(batch: BatchRequest) -> Response:
         """Many requests, answered in order. One that fails leaves the others alone."""
-        return await bids.many(cast(list[msgspec.Raw], batch.requests))
+        return _response(*await bids.many(cast(list[msgspec.Raw], batch.requests)))
 
     return router
 
@@ -75,51 +76,5 @@ class _BoundedRequest(Request):
         return await super().json()
 
 
-@dataclass
-class BidShortcut:
-    """Answers a well-formed bid without FastAPI's routing and parsing, which cost more than the model does.
-
-    Anything else goes on to the routes above, so every refusal is theirs.
-    """
-
-    app: ASGIApp
-    bids: Bids
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not _is_plain_bid(scope):
-            await self.app(scope, receive, send)
-            return
-        try:
-            body = await Request(scope, receive).body()
-        except ClientDisconnect:
-            return
-        try:
-            check_size(body)
-            request = BidRequest.model_validate_json(body)
-        except ValidationError:
-            await self.app(scope, _again(body, receive), send)
-        else:
-            response = await self.bids.one(request)
-            await response(scope, receive, send)
-
-
-def _is_plain_bid(scope: Scope) -> bool:
-    if scope.get("method") != "POST" or scope["path"] != ONE:
-        return False
-    headers = Headers(scope=scope)
-    length = headers.get("content-length", "")
-    return (
-        headers.get("content-type", "").partition(";")[0] == JSON
-        and "transfer-encoding" not in headers
-        and length.isdecimal()
-        and int(length) <= MAX_BODY_BYTES
-    )
-
-
-def _again(body: bytes, receive: Receive) -> Receive:
-    unread: list[Message] = [{"type": "http.request", "body": body}]
-
-    async def receive_again() -> Message:
-        return unread.pop() if unread else await receive()
-
-    return receive_again
+def _response(status: int, body: bytes) -> Response:
+    return Response(body, status, {"Retry-After": RETRY_AFTER} if status == 503 else None, "application/json")

@@ -1,103 +1,157 @@
 """Answers to bid requests, alone or in a batch, as JSON."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Any
 
 import msgspec
 from pydantic import ValidationError
-from starlette.responses import Response
 
 from segb.api.bodies import parse_item
-from segb.api.refusals import conflict, overloaded, problems
-from segb.api.requests import BidRequest
-from segb.api.responses import BidResponse, Conflict, ConflictItem, FailedItem, InvalidItem
-from segb.serving.admission import Admission, OverloadedError, Window
-from segb.serving.bidder import Answer, Bidder, Deadline, Stale
-from segb.serving.inference import MODEL_BATCH
+from segb.api.refusals import problems
+from segb.bidding.records import FIELD_NAMES, FORECAST, TOTALS
+from segb.schemas import NOTHING_YET, BidRequest, Conflict, ConflictItem, FailedItem, InvalidItem
+from segb.serving.admission import Admission
+from segb.serving.batcher import Batcher
 from segb.serving.metrics import Metrics
+from segb.serving.pipeline import Answer, Deadline, Pipeline, Stale
 from segb.settings import Settings
+from segb.storage.history import BidInput, Decision
 
-# Items of all batches that are under way at once. A single request never queues behind more than these.
-BATCH_LANES = MODEL_BATCH
-LANE_BYTES = 2048  # a larger item takes more lanes, so that the loop parses little in any one turn
-BUSY_SHARE = 0.35  # of the deadline. A loop that works for longer during one request is falling behind
-JSON = "application/json"
+# A batch goes through the pipeline in chunks, so that single requests are answered in between.
+CHUNK_REQUESTS, CHUNK_BYTES = 256, 2**18
+CHUNKS_AT_ONCE = 2  # of all batches: the store works on one while the worker works on another
+BATCH_PLACES = 32  # that a batch counts for in --max-pending
+BUSY_SHARE = 0.25  # of the deadline. A loop that works for longer during one request is falling behind
+OVERLOADED = b'{"detail":"The service is overloaded."}'
+
+_SETTINGS, _TOTALS = attrgetter(*FIELD_NAMES[: TOTALS.start]), attrgetter(*FIELD_NAMES[TOTALS])
+_FORECAST = attrgetter(*(name.removeprefix("forecast_") for name in FIELD_NAMES[FORECAST]))
+_encode = msgspec.json.Encoder().encode
 
 
 class Bids:
-    def __init__(self, settings: Settings, bidder: Bidder, metrics: Metrics) -> None:
-        self._settings, self._bidder, self._metrics = settings, bidder, metrics
-        self._admission = Admission(settings.max_pending)
-        self._window = Window(BUSY_SHARE * settings.deadline_ms / 1000)
-        self._lanes = asyncio.Semaphore(BATCH_LANES)
-        self._entrance = asyncio.Lock()
+    """Each method gives a status and a body."""
 
-    async def one(self, request: BidRequest) -> Response:
-        try:
-            with self._window.hold(), self._admission.hold(1):
-                answer = await self._answer(request, Deadline.after(self._settings.deadline_ms))
-        except OverloadedError:
-            if not (stop := await self._bidder.answer_if_stopped(request.question())):
-                return overloaded()
-            answer = self._response(stop, request)
-        return Response(
-            answer.model_dump_json(), 409 if isinstance(answer, Conflict) else 200, media_type=JSON
-        )
+    def __init__(self, settings: Settings, pipeline: Pipeline, metrics: Metrics) -> None:
+        self._pipeline, self._metrics, self._batch_deadline_ms = pipeline, metrics, settings.batch_deadline_ms
+        self._admission = Admission(settings.max_pending, BUSY_SHARE * settings.deadline_ms / 1000)
+        self._batcher = Batcher(self._answer, settings.deadline_ms)
+        self._chunks = asyncio.Semaphore(CHUNKS_AT_ONCE)
 
-    async def many(self, items: Sequence[msgspec.Raw]) -> Response:
-        """Each item is parsed and written out in its turn, so that a large batch never holds up the loop."""
-        deadline = Deadline.after(self._settings.batch_deadline_ms)
-        turns: defaultdict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
-        answers = [b""] * len(items)
-
-        async def answer_item(item: msgspec.Raw) -> BidResponse | FailedItem:
+    async def one(self, request: BidRequest) -> tuple[int, bytes]:
+        bid, ticket = bid_input(request), object()
+        if self._admission.enter(ticket):
             try:
-                request = parse_item(item)
-            except ValidationError as error:
-                return FailedItem(
-                    error=InvalidItem(detail=problems(error.errors(include_url=False, include_input=False)))
-                )
-            async with turns[request.campaign_id, request.period_id]:  # one campaign's items keep their order
-                answer = await self._answer(request, deadline)
-            return FailedItem(error=ConflictItem(**vars(answer))) if isinstance(answer, Conflict) else answer
+                result = await self._batcher.submit(bid)
+            finally:
+                self._admission.leave(ticket)
+        elif stop := self._pipeline.answer_if_stopped(bid):
+            self._count([result := stop])
+        else:
+            return 503, OVERLOADED
+        if isinstance(result, Stale):
+            return 409, Conflict(**result._asdict()).model_dump_json().encode()
+        return 200, response_body(result, request)
 
-        async def lane() -> None:
-            for index, item in waiting:
-                async with self._lanes_for(item):
-                    answers[index] = (await answer_item(item)).model_dump_json().encode()
-                    await asyncio.sleep(0)  # a run of invalid items would otherwise never yield
-
-        waiting = enumerate(items)
-        lanes = min(len(items), BATCH_LANES)
+    async def many(self, items: Sequence[msgspec.Raw]) -> tuple[int, bytes]:
+        if not self._admission.enter_batch(BATCH_PLACES):
+            return 503, OVERLOADED
+        deadline, chunks = Deadline.after(self._batch_deadline_ms), list[asyncio.Task[bytes]]()
+        chunk_of: dict[tuple[str, str], asyncio.Task[bytes]] = {}  # each period's latest, to keep its order
         try:
-            with self._admission.hold(lanes):
-                await asyncio.gather(*(lane() for _ in range(lanes)))
-        except OverloadedError:
-            return overloaded()
-        return Response(b"".join([b'{"responses":[', b",".join(answers), b"]}"]), media_type=JSON)
-
-    @asynccontextmanager
-    async def _lanes_for(self, item: msgspec.Raw) -> AsyncIterator[None]:
-        wanted, taken = min(1 + len(item) // LANE_BYTES, BATCH_LANES), 0
-        try:
-            async with self._entrance:  # items keep their order, and no two wait for each other's lanes
-                while taken < wanted:
-                    await self._lanes.acquire()
-                    taken += 1
-            yield
+            async with asyncio.TaskGroup() as tasks:
+                for chunk in _in_chunks(items):
+                    await self._chunks.acquire()
+                    parsed = [_parsed(item) for item in chunk]
+                    periods = [
+                        (each.campaign_id, each.period_id) for each in parsed if not isinstance(each, bytes)
+                    ]
+                    before = {chunk_of[period] for period in periods if period in chunk_of}
+                    chunks.append(task := tasks.create_task(self._answer_chunk(parsed, before, deadline)))
+                    task.add_done_callback(lambda _: self._chunks.release())
+                    chunk_of |= dict.fromkeys(periods, task)
+                    await asyncio.sleep(0)
         finally:
-            for _ in range(taken):
-                self._lanes.release()
+            self._admission.leave_batch(BATCH_PLACES)
+        return 200, b'{"responses":[%b]}' % b",".join(chunk.result() for chunk in chunks)
 
-    async def _answer(self, request: BidRequest, deadline: Deadline) -> BidResponse | Conflict:
-        outcome = await self._bidder.answer(request.question(), deadline)
-        if isinstance(outcome, Stale):
-            return conflict(outcome)
-        return self._response(outcome, request)
+    async def _answer_chunk(
+        self, items: Sequence[BidRequest | bytes], before: set[asyncio.Task[bytes]], deadline: Deadline
+    ) -> bytes:
+        for chunk in before:
+            await chunk
+        bids = [bid_input(item) for item in items if not isinstance(item, bytes)]
+        results = iter(await self._answer(bids, deadline) if bids else [])
+        return b",".join([item if isinstance(item, bytes) else _item(next(results), item) for item in items])
 
-    def _response(self, answer: Answer, request: BidRequest) -> BidResponse:
-        source, reason, model_version, arm, _ = answer.decision.origin
-        self._metrics.answers.labels(source, reason, model_version, arm.name if arm else "").inc()
-        return BidResponse.of(answer.decision, answer.recorded, request.pvalues)
+    async def _answer(self, bids: Sequence[BidInput], deadline: Deadline) -> list[Answer | Stale]:
+        results = await self._pipeline.answer(bids, deadline)
+        self._count(results)
+        return results
+
+    def _count(self, results: Sequence[Answer | Stale]) -> None:
+        origins = Counter([result.decision.origin for result in results if isinstance(result, Answer)])
+        for (source, reason, model_version, arm, _), count in origins.items():
+            self._metrics.answers.labels(source, reason, model_version, arm.name if arm else "").inc(count)
+
+
+def bid_input(request: BidRequest) -> BidInput:
+    forecast = _FORECAST(request.forecast) if request.forecast else (None, None)
+    values = _SETTINGS(request) + _TOTALS(request.totals or NOTHING_YET) + forecast
+    known = tuple([math.nan if value is None else value for value in values])
+    return BidInput(request.campaign_id, request.period_id, request.revision, known)
+
+
+def decision_fields(decision: Decision) -> dict[str, Any]:
+    """As `schemas.Decided` has them."""
+    multiplier, spend_cap, planned_budget, (source, reason, model_version, arm, warnings) = decision
+    return {
+        "multiplier": multiplier,
+        "spend_cap": spend_cap,
+        "source": source,
+        "reason": reason or None,
+        "model_version": model_version,
+        "arm": arm.name if arm else None,
+        "plan": {"remaining_budget": planned_budget} if source == "model" else None,
+        "warnings": warnings,
+    }
+
+
+def response_body(answer: Answer, request: BidRequest) -> bytes:
+    """A `BidResponse`, without the cost of checking what is known to be right."""
+    fields, pvalues, multiplier = (
+        decision_fields(answer.decision),
+        request.pvalues,
+        answer.decision.multiplier,
+    )
+    fields["bids"] = None if pvalues is None else [multiplier * pvalue for pvalue in pvalues]
+    fields["recorded"] = answer.recorded
+    return _encode(fields)
+
+
+def _item(result: Answer | Stale, request: BidRequest) -> bytes:
+    if isinstance(result, Stale):
+        return FailedItem(error=ConflictItem(**result._asdict())).model_dump_json().encode()
+    return response_body(result, request)
+
+
+def _parsed(item: msgspec.Raw) -> BidRequest | bytes:
+    """The request, or its refusal."""
+    try:
+        return parse_item(item)
+    except ValidationError as error:
+        detail = problems(error.errors(include_url=False, include_input=False))
+        return FailedItem(error=InvalidItem(detail=detail)).model_dump_json().encode()
+
+
+def _in_chunks(items: Sequence[msgspec.Raw]) -> Iterator[Sequence[msgspec.Raw]]:
+    start = size = 0
+    for end, item in enumerate(items, 1):
+        size += len(item)
+        if end - start == CHUNK_REQUESTS or size >= CHUNK_BYTES or end == len(items):
+            yield items[start:end]
+            start, size = end, 0

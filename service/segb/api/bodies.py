@@ -14,7 +14,7 @@ from fastapi import HTTPException
 from pydantic import ValidationError
 from pydantic_core import PydanticCustomError
 
-from segb.api.requests import (
+from segb.schemas import (
     MAX_BATCH_REQUESTS,
     MAX_BATCH_VALUES,
     MAX_BODY_BYTES,

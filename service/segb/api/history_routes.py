@@ -1,13 +1,19 @@
 """Showing and resetting a history."""
 
+import math
+from datetime import UTC, datetime
 from urllib.parse import unquote
 
+import numpy as np
 from fastapi import APIRouter, HTTPException
 
-from segb.api.responses import HistoryResponse, Refusal
-from segb.history.store import history_key
-from segb.serving.bidder import Deadline
+from segb.api.bids import decision_fields
+from segb.bidding.records import FIELD_NAMES
+from segb.schemas import Entry, Forecast, HistoryResponse, Refusal, Totals
 from segb.serving.histories import Histories
+from segb.serving.pipeline import Deadline
+from segb.storage.history import History
+from segb.storage.store import history_key
 
 PATH = "/campaigns/{campaign_id:path}/periods/{period_id:path}"
 DEADLINE_MS = 5000
@@ -20,13 +26,18 @@ def history_routes(histories: Histories) -> APIRouter:
     async def show_history(campaign_id: str, period_id: str) -> HistoryResponse:
         """What was asked, planned and answered at each step. Percent-encode the ids."""
         ids = _unescape(campaign_id), _unescape(period_id)
-        stored = await histories.read(history_key(*ids), Deadline.after(DEADLINE_MS).answer_by)
+        key, deadline = history_key(*ids), Deadline.after(DEADLINE_MS).answer_by
+        (stored,) = await histories.read([key], deadline)
         history = histories.decode(stored)
         if history is None:
             raise HTTPException(409, "A later version of segb wrote this history.")
-        if len(history.entries) == 0:
+        if not history.latest:
             raise HTTPException(404, "This history is corrupt." if stored else "There is no such history.")
-        return HistoryResponse.of(*ids, history)
+        entries = history.with_older(await histories.read_older(key, deadline))
+        steps = [_entry(entry, history) for entry in entries]
+        return HistoryResponse(
+            campaign_id=ids[0], period_id=ids[1], latest_step=history.latest_step, steps=steps
+        )
 
     @router.delete(PATH, status_code=204)
     async def reset_history(campaign_id: str, period_id: str) -> None:
@@ -35,6 +46,22 @@ def history_routes(histories: Histories) -> APIRouter:
         await histories.delete(key, Deadline.after(DEADLINE_MS).answer_by)
 
     return router
+
+
+def _entry(entry: np.void, history: History) -> Entry:
+    values = [None if math.isnan(value) else value for value in entry["record"].tolist()]
+    asked = dict(zip(FIELD_NAMES, values, strict=True))
+    forecast = {name: asked[f"forecast_{name}"] for name in Forecast.model_fields}
+    return Entry.model_validate(
+        {
+            **asked,
+            **decision_fields(History(entry.tobytes(), history.origins).latest_decision),
+            "revision": int(entry["revision"]),
+            "totals": {name: asked[name] for name in Totals.model_fields},
+            "forecast": None if None in forecast.values() else forecast,
+            "answered_at": datetime.fromtimestamp(entry["answered_at"], UTC),
+        }
+    )
 
 
 def _unescape(segment: str) -> str:

@@ -1,19 +1,18 @@
 """Why a request was not answered. A refusal never echoes a value: NaN has no JSON, and bodies are large."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from segb.api.responses import Conflict, Invalid, Problem
 from segb.errors import SegbError
-from segb.history.store import StoreError
-from segb.rollout.shelf import ShelfError
-from segb.serving.bidder import Stale
+from segb.rollout.registry import RegistryError
+from segb.schemas import Invalid, Problem
+from segb.storage.store import StoreError
 
+RETRY_AFTER = "1"  # seconds
 MAX_PROBLEMS = 20
 MAX_NAME_CHARACTERS = 100
 
@@ -25,14 +24,6 @@ def problems(errors: Sequence[Mapping[str, Any]]) -> list[Problem]:
     ]
 
 
-def conflict(stale: Stale) -> Conflict:
-    return Conflict(
-        detail="The history already holds a later step or a higher revision.",
-        latest_step=stale.latest_step,
-        latest_revision=stale.latest_revision,
-    )
-
-
 def add_refusals(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
@@ -42,8 +33,8 @@ def add_refusals(app: FastAPI) -> None:
     async def store_down(_: Request, error: StoreError) -> JSONResponse:
         return _try_later(f"The history store is unavailable: {error}.")
 
-    @app.exception_handler(ShelfError)
-    async def shelf_down(_: Request, error: ShelfError) -> JSONResponse:
+    @app.exception_handler(RegistryError)
+    async def registry_down(_: Request, error: RegistryError) -> JSONResponse:
         return _try_later(str(error))
 
     @app.exception_handler(SegbError)
@@ -51,13 +42,8 @@ def add_refusals(app: FastAPI) -> None:
         return JSONResponse({"detail": str(error)}, 409)
 
 
-@cache
-def overloaded() -> JSONResponse:
-    return _try_later("The service is overloaded.")
-
-
 def _try_later(detail: str) -> JSONResponse:
-    return JSONResponse({"detail": detail}, 503, {"Retry-After": "1"})
+    return JSONResponse({"detail": detail}, 503, {"Retry-After": RETRY_AFTER})
 
 
 def _message(error: Mapping[str, Any]) -> str:

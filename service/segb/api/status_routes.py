@@ -4,13 +4,13 @@ from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from segb.api.responses import Refusal
-from segb.rollout.follower import Follower
+from segb.schemas import Refusal
 from segb.serving.device_recovery import DeviceRecovery
 from segb.serving.metrics import Metrics
+from segb.serving.rollout_sync import RolloutSync
 
 
-def status_routes(follower: Follower, recovery: DeviceRecovery, metrics: Metrics) -> APIRouter:
+def status_routes(rollout_sync: RolloutSync, recovery: DeviceRecovery, metrics: Metrics) -> APIRouter:
     router = APIRouter(tags=["status"])
 
     @router.get("/healthz", responses={503: {"model": Refusal}})
@@ -23,11 +23,11 @@ def status_routes(follower: Follower, recovery: DeviceRecovery, metrics: Metrics
     @router.get("/readyz", responses={503: {"model": Refusal}})
     async def readiness() -> dict[str, str]:
         """A worker listens only once its model is warm. It stays ready without its store, to fall back."""
-        if follower.lineup.controller_reason == "model_unavailable":  # which halts a rolling update
+        if rollout_sync.models.controller_reason == "model_unavailable":  # which halts a rolling update
             raise HTTPException(503, "The deployed model cannot be loaded.")
         if recovery.failed_models:
             raise HTTPException(503, "The GPU has failed.")
-        model = follower.lineup.serving.model
+        model = rollout_sync.models.serving.model
         return {"status": "ready", "model_version": model.version, "provider": model.provider}
 
     @router.get("/metrics", response_class=PlainTextResponse)

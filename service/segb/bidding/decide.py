@@ -1,23 +1,23 @@
 """One decision for each campaign in a batch: plan, act, then guardrails."""
 
 import hashlib
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from json.encoder import encode_basestring_ascii as as_json
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from segb.bidding import guardrails
-from segb.bidding.features import PLANNED, Observation, Singles, observe, returns_to_go
+from segb.bidding.features import PLANNED, Float32Array, Observation, observe, returns_to_go
 from segb.bidding.late_totals import fill_late_totals
 from segb.bidding.pacing import pace
 from segb.bidding.records import Field, Flags, Floats
 from segb.bidding.timeline import TICKS
 
-RUN_TAG = re.compile(r"^(replay:)[0-9a-f]{8}:")  # keeps two replays of one period apart on a server
+RUN_TAG = re.compile(r"^replay:[0-9a-f]{8}:")  # keeps two replays of one period apart on a server
 
 
 class Model(Protocol):
@@ -28,7 +28,9 @@ class Model(Protocol):
     @property
     def target_return(self) -> float: ...
 
-    def infer(self, states: Singles, returns: Singles, seeds: Sequence[int]) -> tuple[Singles, Singles]:
+    def infer(
+        self, states: Float32Array, returns: Float32Array, seeds: Sequence[int]
+    ) -> tuple[Float32Array, Float32Array]:
         """Algorithm 2: the plan, which is the next state's PLANNED features [campaigns, PLANNED], and the
         action on that plan, which is log(multiplier / target) [campaigns]."""
 
@@ -49,7 +51,9 @@ class Decisions:
 
 def noise_seed(campaign_id: str, period_id: str, step: int) -> int:
     """The planner's seed. It is the same in every process, so that every replica gives one answer."""
-    name = json.dumps([campaign_id, RUN_TAG.sub(r"\1", period_id), step]).encode()
+    if period_id.startswith("replay:"):
+        period_id = RUN_TAG.sub("replay:", period_id)
+    name = f"[{as_json(campaign_id)}, {as_json(period_id)}, {step}]".encode()
     return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
 
 

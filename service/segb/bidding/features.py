@@ -14,7 +14,7 @@ from segb.bidding.records import Field, Floats
 from segb.bidding.score import score
 from segb.bidding.timeline import TICKS, Total, resample
 
-Singles = NDArray[np.float32]
+Float32Array = NDArray[np.float32]
 
 RECENT_TICKS = 4
 WINDOWS = ("last", "recent", "all")
@@ -55,15 +55,15 @@ LOG_LIMIT = 12.0
 
 @dataclass(frozen=True)
 class Observation:
-    states: Singles  # [campaigns, ticks, FEATURES]; the last tick is now
-    scores: Singles  # [campaigns, ticks]: the expected score so far, in units of budget / target
+    states: Float32Array  # [campaigns, ticks, FEATURES]; the last tick is now
+    scores: Float32Array  # [campaigns, ticks]: the expected score so far, in units of budget / target
     target_cpa: Floats  # [campaigns]: the target for an expected conversion, after calibration
 
     def feature(self, name: str) -> Floats:
         return self.states[:, -1, INDEX[name]].astype(np.float64)
 
 
-def returns_to_go(scores: Singles, target_return: float) -> Singles:
+def returns_to_go(scores: Float32Array, target_return: float) -> Float32Array:
     """What is still to be scored. It stops at 0, since logs hold no campaign that aimed to lose score."""
     return np.asarray(np.maximum(np.float32(target_return) - scores, 0))
 

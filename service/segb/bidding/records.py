@@ -52,3 +52,17 @@ def stack(histories: Sequence[Floats]) -> Floats:
         row[: length - len(history)] = history[0]
         row[length - len(history) :] = history
     return records
+
+
+def on_one_clock(records: Floats) -> Floats:
+    """Where `steps` has changed, the period was either made longer or cut into other steps. The earlier
+    records are restated, in place, in the request's steps."""
+    changes = records[:, 1:, Field.STEPS] != records[:, :-1, Field.STEPS]
+    for row, last in zip(*changes.nonzero(), strict=True):
+        (step, old), (next_step, new) = records[row, last : last + 2, Field.STEP : Field.STEPS + 1]
+        earlier = records[row, : last + 1]
+        if next_step / new > step / old:
+            earlier[:, Field.STEP] *= new / old
+            earlier[:, Field.FORECAST_OPPORTUNITIES] *= old / new
+        earlier[:, Field.STEPS] = new
+    return records

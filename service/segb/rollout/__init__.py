@@ -1,1 +1,1 @@
-"""Which model decides: one record that all replicas follow, the commands that change it, and A/B figures."""
+"""Which models serve: the stored rollout, the commands that change it, and the outcomes of a split."""

@@ -11,8 +11,12 @@ from contextlib import suppress
 
 import msgspec
 
-from segb.history.codec import CorruptError, NewerFormatError, seal, unseal
-from segb.history.store import (
+from segb.rollout.chores import repeat, take_lease
+from segb.rollout.commands import ConflictError
+from segb.rollout.outcomes import Outcome, live_outcomes
+from segb.rollout.state import Rollout
+from segb.storage.codec import CorruptError, NewerFormatError, seal, unseal
+from segb.storage.store import (
     OUTCOME_PREFIX,
     Change,
     Store,
@@ -21,10 +25,6 @@ from segb.history.store import (
     history_ids,
     outcome_key,
 )
-from segb.rollout.chores import repeat, take_lease
-from segb.rollout.commands import ConflictError
-from segb.rollout.outcomes import Outcome, live_outcomes
-from segb.rollout.state import Rollout
 
 FORMAT_VERSION = 1
 FIELDS = (
@@ -59,7 +59,7 @@ class Archive:
         await repeat(self._pass_if_due, min(LOOK_SECONDS, self._pass_seconds / 4))
 
     async def _pass_if_due(self) -> None:
-        with suppress(StoreError, ConflictError):  # the follower reports both
+        with suppress(StoreError, ConflictError):  # RolloutSync reports both
             rollout = await self._rollout()
             if rollout and await take_lease(self._store, LEASE_KEY, self._pass_seconds):
                 try:

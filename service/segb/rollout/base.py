@@ -13,10 +13,10 @@ from contextlib import suppress
 from urllib.parse import quote
 
 from segb.errors import SegbError
-from segb.history.store import Store, StoreError
-from segb.rollout.shelf import Shelf, ShelfError
+from segb.rollout.registry import ModelRegistry, RegistryError
 from segb.rollout.state import Base
 from segb.rollout.stored import StoredRollout
+from segb.storage.store import Store, StoreError
 
 BEAT_SECONDS = 0.5
 KEY_SECONDS = 2.0
@@ -28,8 +28,8 @@ logger = logging.getLogger(__name__)
 class BaseClaim:
     """Its methods raise StoreError if the store takes no writes."""
 
-    def __init__(self, version: str, store: Store, rollout: StoredRollout, shelf: Shelf) -> None:
-        self._version, self._store, self._rollout, self._shelf = version, store, rollout, shelf
+    def __init__(self, version: str, store: Store, rollout: StoredRollout, registry: ModelRegistry) -> None:
+        self._version, self._store, self._rollout, self._registry = version, store, rollout, registry
         self._held_at = time.monotonic()
 
     async def start(self) -> None:
@@ -67,11 +67,11 @@ class BaseClaim:
         old = self._rollout.latest
         if old.base == self._version or not self._rollout.known:
             return
-        if old.split and not old.deployed and await asyncio.to_thread(self._shelf.holds, old.serving):
+        if old.split and not old.deployed and await asyncio.to_thread(self._registry.holds, old.serving):
             return  # an arm keeps its model to the end
         await self._rollout.copy()
-        with suppress(ShelfError, SegbError):  # the next copy reports it
-            await asyncio.to_thread(self._shelf.keep, [Base(version=self._version)])
+        with suppress(RegistryError, SegbError):  # the next copy reports it
+            await asyncio.to_thread(self._registry.keep, [Base(version=self._version)])
         stored = await self._rollout.read()
         # One generation on, and not by the clock: a start on an emptied store must not outrank a command.
         new = old.model_copy(update={"base": self._version, "generation": old.generation + 1})

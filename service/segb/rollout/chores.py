@@ -6,8 +6,8 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 
-from segb.history.store import Change, Store
 from segb.rollout.stored import swapped
+from segb.storage.store import Change, Store
 
 Chore = Coroutine[None, None, None]
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from segb.errors import SegbError
-from segb.rollout.state import Control, Frozen, Rollout, Share, Shelved, Split
+from segb.rollout.state import Control, Frozen, ModelRef, Rollout, Share, Split
 
 KEPT_DEPLOYMENTS = 10
 
@@ -17,7 +17,7 @@ class ConflictError(SegbError):
 
 class Deploy(Frozen):
     action: Literal["deploy"] = "deploy"
-    model: Shelved
+    model: ModelRef
     replacing: str | None = Field(
         default=None, description="Refuse unless this version is the one that serves."
     )
@@ -42,7 +42,7 @@ class Rollback(Frozen):
 
 class Shadow(Frozen):
     action: Literal["shadow"] = "shadow"
-    model: Shelved | None
+    model: ModelRef | None
 
     def apply(self, rollout: Rollout) -> Rollout:
         return _changed(rollout, shadow=self.model)
@@ -50,7 +50,7 @@ class Shadow(Frozen):
 
 class StartSplit(Frozen):
     action: Literal["split"] = "split"
-    candidate: Shelved | Control
+    candidate: ModelRef | Control
     control: Control = "serving"
     share: Share
     name: str | None = Field(
@@ -105,15 +105,15 @@ Command = Annotated[
 ]
 
 
-def arm_version(arm: Shelved | Control, rollout: Rollout) -> str:
-    if isinstance(arm, Shelved):
+def arm_version(arm: ModelRef | Control, rollout: Rollout) -> str:
+    if isinstance(arm, ModelRef):
         return arm.version
     return rollout.serving.version if arm == "serving" else arm
 
 
-def _serve(rollout: Rollout, choice: Shelved | Control) -> Rollout:
+def _serve(rollout: Rollout, choice: ModelRef | Control) -> Rollout:
     """Every campaign gets `choice`, which ends a split."""
-    if not isinstance(choice, Shelved):
+    if not isinstance(choice, ModelRef):
         return _changed(rollout, split=None, controller=rollout.controller or choice == "controller")
     deployed = rollout.deployed if choice == rollout.serving else (*rollout.deployed, choice)
     shadow = None if rollout.shadow == choice else rollout.shadow

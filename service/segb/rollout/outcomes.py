@@ -7,9 +7,10 @@ from contextlib import suppress
 from pydantic import BaseModel
 
 from segb.bidding.records import Field
-from segb.history.codec import CorruptError, NewerFormatError, decode
-from segb.history.entries import REPLAY_PREFIX, ArmName, History
-from segb.history.store import HISTORY_PREFIX, Store, history_ids
+from segb.schemas import ArmName
+from segb.storage.codec import CorruptError, NewerFormatError, decode
+from segb.storage.history import REPLAY_PREFIX, History
+from segb.storage.store import HISTORY_PREFIX, Store, history_ids
 
 
 class Outcome(BaseModel):

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from segb.history.entries import Arm
 from segb.runtime.bundle import MAX_VERSION_CHARACTERS
+from segb.storage.history import Arm
 
 Share = Annotated[float, Field(strict=True, ge=0, le=1)]
 BundleId = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$", description="The manifest's checksum.")]
@@ -18,7 +18,7 @@ class Frozen(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Shelved(Frozen):
+class ModelRef(Frozen):
     """A bundle in the models folder."""
 
     id: BundleId
@@ -35,7 +35,7 @@ class Split(Frozen):
     name: str
     started: int  # the generation before it
     control: Control
-    candidate: Shelved | Control
+    candidate: ModelRef | Control
     share: Share  # of the campaigns, that get the candidate
 
     def arm_for(self, campaign_id: str) -> Arm:
@@ -48,26 +48,26 @@ class Split(Frozen):
 class Rollout(Frozen):
     generation: int = 0  # rises with each change, and is 0 before the first
     base: str = ""  # the version of the `--model` that lies under `deployed`
-    deployed: tuple[Shelved, ...] = ()  # the last one serves, and a rollback removes it
-    shadow: Shelved | None = None
+    deployed: tuple[ModelRef, ...] = ()  # the last one serves, and a rollback removes it
+    shadow: ModelRef | None = None
     split: Split | None = None
     controller: bool = False  # the switch that puts every campaign on the pacing controller
 
     @property
-    def serving(self) -> Shelved | Base:
+    def serving(self) -> ModelRef | Base:
         return self.deployed[-1] if self.deployed else Base(version=self.base)
 
     @property
-    def deciding(self) -> set[Shelved | Base]:
+    def deciding(self) -> set[ModelRef | Base]:
         """The models that must be loaded before this rollout can be served."""
         candidate = self.split and self.split.candidate
-        return {self.serving, candidate} if isinstance(candidate, Shelved) else {self.serving}
+        return {self.serving, candidate} if isinstance(candidate, ModelRef) else {self.serving}
 
     @property
-    def running(self) -> set[Shelved | Base]:
+    def running(self) -> set[ModelRef | Base]:
         return self.deciding | {self.shadow} if self.shadow else self.deciding
 
     @property
-    def reachable(self) -> set[Shelved | Base]:
+    def reachable(self) -> set[ModelRef | Base]:
         """The models that run, and those that rollbacks would bring back."""
         return {Base(version=self.base), *self.deployed, *self.running}

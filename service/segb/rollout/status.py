@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from segb.rollout.commands import arm_version
-from segb.rollout.state import Rollout, Shelved
+from segb.rollout.state import ModelRef, Rollout
 
 
 class SplitStatus(BaseModel):
@@ -16,7 +16,7 @@ class SplitStatus(BaseModel):
 class Status(BaseModel):
     serving: str
     earlier: list[str]  # what each rollback would bring back, in turn
-    shadow: Shelved | None
+    shadow: ModelRef | None
     split: SplitStatus | None
     controller: bool
     in_step: bool  # the worker that answered has loaded all of this

@@ -7,13 +7,13 @@ import time
 from contextlib import suppress
 
 from segb.errors import SegbError
-from segb.history.codec import CorruptError, NewerFormatError
-from segb.history.store import Change, Store, WriteRefusedError
-from segb.rollout import record
+from segb.rollout import codec
 from segb.rollout.commands import ConflictError
 from segb.rollout.copies import Copies
-from segb.rollout.shelf import SPARE_SECONDS, ShelfError
+from segb.rollout.registry import SPARE_SECONDS, RegistryError
 from segb.rollout.state import Rollout
+from segb.storage.codec import CorruptError, NewerFormatError
+from segb.storage.store import Change, Store, WriteRefusedError
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +30,9 @@ class StoredRollout:
     async def read(self) -> bytes:
         """Brings `latest` up to date. Returns what is stored, for `replace`."""
         async with self._turn:
-            (stored,) = await self._store.read([record.KEY])
+            (stored,) = await self._store.read([codec.KEY])
             try:
-                theirs = record.decode(stored)
+                theirs = codec.decode(stored)
             except NewerFormatError:
                 self.known = False
                 raise ConflictError(
@@ -49,7 +49,7 @@ class StoredRollout:
                 with suppress(WriteRefusedError):
                     if await self._swap(stored, self.latest):
                         logger.warning("The store had lost the rollout, so this worker wrote it back")
-                        stored = record.encode(self.latest)
+                        stored = codec.encode(self.latest)
             self.known = bool(theirs or self.latest.generation)
             return stored
 
@@ -68,11 +68,11 @@ class StoredRollout:
                 self._copied, self._copied_at = self.latest, time.monotonic()
                 try:
                     await asyncio.to_thread(self._copies.keep, self.latest)
-                except (ShelfError, SegbError) as error:
+                except (RegistryError, SegbError) as error:
                     logger.warning("The rollout has no whole copy outside the store: %s", error)
 
     async def _swap(self, stored: bytes, rollout: Rollout) -> bool:
-        change = Change(record.KEY, stored, record.encode(rollout), seconds=math.inf, urgent=True)
+        change = Change(codec.KEY, stored, codec.encode(rollout), seconds=math.inf, urgent=True)
         return await swapped(self._store, change)
 
 

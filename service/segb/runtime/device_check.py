@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from segb.bidding.features import Singles
+from segb.bidding.features import Float32Array
 from segb.errors import SegbError
 from segb.runtime.batch_sizes import take_rows
 from segb.runtime.bundle import Bundle
@@ -32,7 +32,7 @@ def check_device(bundle: Bundle, model: BundleModel, threads: int, count: int) -
     print("The multipliers match.")
 
 
-def _timed_actions(label: str, model: BundleModel, inputs: Inputs, batch: int) -> Singles:
+def _timed_actions(label: str, model: BundleModel, inputs: Inputs, batch: int) -> Float32Array:
     count = len(inputs.states)
     batches = [take_rows(inputs, min(batch, count - start), start) for start in range(0, count, batch)]
     model.graph(batches[0])  # the first run of a shape allocates its memory

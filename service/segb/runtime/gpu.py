@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
-from segb.bidding.features import Singles
+from segb.bidding.features import Float32Array
 from segb.errors import SegbError
 from segb.runtime.batch_sizes import run_padded, take_rows
 from segb.runtime.bundle import Manifest
@@ -33,7 +33,7 @@ class GpuModel(BundleModel):
         self._graphs, self._reference = graphs.by_size, reference
         self.check()
 
-    def infer(self, states: Singles, returns: Singles, seeds: Sequence[int]) -> Outputs:
+    def infer(self, states: Float32Array, returns: Float32Array, seeds: Sequence[int]) -> Outputs:
         if self.failed:
             raise SegbError("The GPU has failed, and has not yet passed its check again.")
         try:

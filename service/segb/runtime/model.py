@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from segb.bidding.features import PLANNED, Singles
+from segb.bidding.features import PLANNED, Float32Array
 from segb.runtime.bundle import Manifest
 
 # RandomState's stream is frozen, so replicas agree whatever their NumPy.
@@ -15,14 +15,14 @@ NOISE = np.random.RandomState(0).standard_normal(2**16).astype(np.float32)
 class Inputs(NamedTuple):
     """The graph's inputs, under its own names."""
 
-    states: Singles  # [campaigns, context, features]
-    returns: Singles  # [campaigns, context]
-    noise: Singles  # [campaigns, diffusion steps, PLANNED]
+    states: Float32Array  # [campaigns, context, features]
+    returns: Float32Array  # [campaigns, context]
+    noise: Float32Array  # [campaigns, diffusion steps, PLANNED]
 
 
 class Outputs(NamedTuple):
-    plan: Singles  # [campaigns, PLANNED]
-    action: Singles  # [campaigns]
+    plan: Float32Array  # [campaigns, PLANNED]
+    action: Float32Array  # [campaigns]
 
 
 Graph = Callable[[Inputs], Outputs]
@@ -44,6 +44,7 @@ class Backend(Protocol):
 
 
 class BundleModel:
+    is_quick = False  # whether a batch takes only a few milliseconds, and nothing but the CPU
     failed = False  # whether its device has stopped giving sound answers
 
     def __init__(self, manifest: Manifest, graph: Graph, provider: str, precision: str) -> None:
@@ -52,16 +53,16 @@ class BundleModel:
         self.graph, self.provider, self.precision = graph, provider, precision
         self._diffusion_steps = manifest.diffusion_steps
 
-    def infer(self, states: Singles, returns: Singles, seeds: Sequence[int]) -> Outputs:
+    def infer(self, states: Float32Array, returns: Float32Array, seeds: Sequence[int]) -> Outputs:
         return self.graph(Inputs(states, returns, planner_noise(seeds, self._diffusion_steps)))
 
     def check(self) -> None:
         """Raises if its device cannot be trusted. Only a GPU is ever in doubt."""
 
 
-def planner_noise(seeds: Sequence[int], diffusion_steps: int) -> Singles:
+def planner_noise(seeds: Sequence[int], diffusion_steps: int) -> Float32Array:
     """[campaigns, diffusion steps, PLANNED]. A campaign's seed picks a run of one table, since seeding a
     generator for each would cost as much as the planner does."""
     starts = np.array([seed % len(NOISE) for seed in seeds])
-    noise: Singles = NOISE.take(starts[:, None] + np.arange(diffusion_steps * len(PLANNED)), mode="wrap")
+    noise: Float32Array = NOISE.take(starts[:, None] + np.arange(diffusion_steps * len(PLANNED)), mode="wrap")
     return noise.reshape(len(seeds), diffusion_steps, len(PLANNED))

@@ -17,6 +17,9 @@ from segb.runtime.model import BundleModel, Graph, Inputs, Outputs
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 BATCH_AXIS = "batch"
+QUICK_SIZE = (
+    10**7
+)  # bytes of graph x states read. The starter has 6 million, and takes 5 ms for 256 campaigns
 # Its TF32 cannot be kept to the transformers' layers, and in the heads it would move the multiplier.
 CUDA_OPTIONS = {"enable_cuda_graph": "1", "use_tf32": "0"}
 
@@ -105,10 +108,12 @@ def onnx_model(bundle: Bundle, threads: int = 1, *, full_precision: bool = False
     """A bundle on the CPU."""
     backend = OnnxBackend(bundle, threads, full_precision=full_precision)
     try:
-        return BundleModel(bundle.manifest, backend.cpu_graph(), CPU, backend.cpu_precision)
+        model = BundleModel(bundle.manifest, backend.cpu_graph(), CPU, backend.cpu_precision)
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         version = bundle.manifest.model_version
         raise SegbError(f"ONNX Runtime cannot load the bundle {version}: {error}") from error
+    model.is_quick = bundle.graph_size * bundle.manifest.context < QUICK_SIZE
+    return model
 
 
 def _session(

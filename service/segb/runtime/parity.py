@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from segb.bidding.features import Singles, observe, returns_to_go
+from segb.bidding.features import Float32Array, observe, returns_to_go
 from segb.errors import SegbError
 from segb.runtime.bundle import Manifest
 from segb.runtime.model import Graph, Inputs, Outputs, planner_noise
@@ -36,7 +36,7 @@ def sample_inputs(manifest: Manifest, count: int) -> Inputs:
     return Inputs(observation.states, returns, planner_noise(range(count), manifest.diffusion_steps))
 
 
-def multiplier_gap(actions: Singles, reference: Singles, percentile: float = 99) -> float:
+def multiplier_gap(actions: Float32Array, reference: Float32Array, percentile: float = 99) -> float:
     """The relative gap between the multipliers of two sets of actions. It is NaN if any action is."""
     gaps = np.abs(np.expm1(actions.astype(np.float64) - reference))
     return float(np.percentile(gaps, percentile, method="higher"))

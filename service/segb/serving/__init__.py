@@ -1,1 +1,1 @@
-"""A request's path, without HTTP: read the history, decide, record, all before a deadline."""
+"""One worker's parts: the pipeline that answers bids, and what runs beside it. It knows no HTTP."""

@@ -7,7 +7,7 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 
-from segb.serving.watch import ServedModel
+from segb.serving.bid_metrics import ServedModel
 
 CHECK_SECONDS = 0.25
 GIVE_UP_SECONDS = 5.0  # most CUDA errors stay with a process to its end

@@ -1,8 +1,11 @@
 """Prometheus metrics. Several workers share a folder, so that any one of them reports for all."""
 
 import os
+from bisect import bisect_left
+from collections import Counter as Tally
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -17,7 +20,7 @@ MULTIPLES = (0.01, 0.1, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3, 5, 9.99)
 AROUND_ONE = (0.1, 0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 1.01, 1.05, 1.1, 1.25, 1.5, 2, 4)
 BUDGET_SHARES = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25)
 HISTORY_FAULTS = ("read", "write", "corrupt", "newer")
-SUDDEN_FALLBACKS = ("history_unavailable", "deadline", "overloaded", "model_error", "model_not_finite")
+SUDDEN_FALLBACKS = ("history_unavailable", "deadline", "model_error", "model_not_finite")
 
 
 class Labelled(Protocol):
@@ -26,6 +29,15 @@ class Labelled(Protocol):
 
     @property
     def provider(self) -> str: ...
+
+
+class BatchHistogram(Histogram):
+    def observe_many(self, values: Sequence[float]) -> None:
+        """As `observe` for each, with one update of each bucket."""
+        if values:
+            self._sum.inc(sum(values))
+            for bucket, count in Tally(map(partial(bisect_left, self._upper_bounds), values)).items():
+                self._buckets[bucket].inc(count)
 
 
 class Metrics:
@@ -111,8 +123,8 @@ class Metrics:
     ) -> Gauge:
         return Gauge(name, meaning, labels, "segb", registry=self._registry, multiprocess_mode=merge)
 
-    def _histogram(self, name: str, meaning: str, buckets: Sequence[float], *labels: str) -> Histogram:
-        return Histogram(name, meaning, labels, "segb", registry=self._registry, buckets=buckets)
+    def _histogram(self, name: str, meaning: str, buckets: Sequence[float], *labels: str) -> BatchHistogram:
+        return BatchHistogram(name, meaning, labels, "segb", registry=self._registry, buckets=buckets)
 
 
 def _forget_dead_workers() -> None:

@@ -6,9 +6,9 @@ from typing import Any
 
 from redis.asyncio import RedisCluster
 
-from segb.history.redis_connection import ERRORS, Connection
 from segb.serving.metrics import Metrics
 from segb.settings import Settings
+from segb.storage.redis_connection import ERRORS, Connection
 
 EVERY_SECONDS = 30
 TIMEOUT_SECONDS = 5

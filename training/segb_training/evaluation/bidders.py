@@ -6,7 +6,7 @@ import numpy as np
 
 from segb.bidding.decide import Decisions, Model, decide, fall_back, noise_seed
 from segb.bidding.records import Field, Floats
-from segb.history.entries import REPLAY_PREFIX
+from segb.storage.history import REPLAY_PREFIX
 from segb_training.market.replay import Bidder
 
 Keys = Sequence[tuple[str, str]]

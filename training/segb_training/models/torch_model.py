@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load
 
-from segb.bidding.features import FEATURES, Singles
+from segb.bidding.features import FEATURES, Float32Array
 from segb.errors import SegbError
 from segb.runtime.bundle import WEIGHTS, Bundle
 from segb.runtime.model import Inputs, Outputs, planner_noise
@@ -30,7 +30,7 @@ class TorchModel:
     def networks(self) -> torch.nn.Module:
         return torch.nn.ModuleDict({"planner": self.planner, "policy": self.policy})
 
-    def infer(self, states: Singles, returns: Singles, seeds: Sequence[int]) -> Outputs:
+    def infer(self, states: Float32Array, returns: Float32Array, seeds: Sequence[int]) -> Outputs:
         return self.run(Inputs(states, returns, planner_noise(seeds, self.planner.diffusion.steps)))
 
     @torch.no_grad()

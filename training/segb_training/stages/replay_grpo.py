@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from segb.bidding.decide import Decisions, decide
-from segb.bidding.features import Singles
+from segb.bidding.features import Float32Array
 from segb.bidding.records import Field, Floats
 from segb_training.data.dataset import Dataset
 from segb_training.evaluation.bidders import Keys
@@ -32,9 +32,11 @@ class Explorer:
     def __init__(self, model: TorchModel, deviation: float, rng: np.random.Generator) -> None:
         self.context, self.target_return = model.context, model.target_return
         self._model, self._deviation, self._rng = model, deviation, rng
-        self.calls: list[tuple[Singles, ...]] = []
+        self.calls: list[tuple[Float32Array, ...]] = []
 
-    def infer(self, states: Singles, returns: Singles, seeds: Sequence[int]) -> tuple[Singles, Singles]:
+    def infer(
+        self, states: Float32Array, returns: Float32Array, seeds: Sequence[int]
+    ) -> tuple[Float32Array, Float32Array]:
         plan, mean = self._model.infer(states, returns, seeds)
         # Neighbours are one period, and get opposite noise, so that luck cancels between them.
         half = self._rng.standard_normal(len(mean) // 2, np.float32)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from segb.bidding.features import FEATURES, Observation, Singles
+from segb.bidding.features import FEATURES, Float32Array, Observation
 from segb.bidding.records import Field, Floats
 from segb.bidding.timeline import TICKS, Total, resample
 from segb_training.data import auctionnet_features
@@ -36,7 +36,7 @@ class View:
         states = np.concatenate([auctionnet_states(_as_logged(group)) for group in logs.groups])
         return replace(episodes, states=torch.as_tensor(states))
 
-    def states(self, records: Floats, observation: Observation) -> Singles:
+    def states(self, records: Floats, observation: Observation) -> Float32Array:
         if self.columns:
             return np.ascontiguousarray(observation.states[..., self.columns])
         return auctionnet_states(records)[:, -observation.states.shape[1] :]
@@ -53,7 +53,7 @@ VIEWS = {
 
 
 @np.errstate(all="ignore")  # a tick without traffic has no means
-def auctionnet_states(records: Floats) -> Singles:
+def auctionnet_states(records: Floats) -> Float32Array:
     """AUCTIONNET_STATE at the request and at the TICKS ticks before it. Expected conversions stand in for
     counted ones, which replay lacks. The last two features tell what the action is measured against."""
     timeline = resample(records, np.arange(TICKS, -1.0, -1))

@@ -11,8 +11,8 @@ import numpy as np
 from segb.bidding.records import FIELD_NAMES, TOTALS, Field, Floats
 from segb.bidding.resets import NOTHING, carried_totals
 from segb.errors import SegbError
-from segb.history.entries import REPLAY_PREFIX
-from segb.recording.line import FORMAT_VERSION
+from segb.storage.history import REPLAY_PREFIX
+from segb.storage.record_lines import FORMAT_VERSION
 from segb_training.data.database import first_row
 from segb_training.data.limits import MOST_STEPS
 from segb_training.data.reading.columns import (

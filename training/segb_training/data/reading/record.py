@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from segb.errors import SegbError
-from segb.recording.segments import COMPRESSED, compressed, is_segment
+from segb.storage.record_files import COMPRESSED, compressed, is_segment
 from segb_training.data.reading.sources import Source
 
 

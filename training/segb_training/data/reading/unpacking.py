@@ -9,7 +9,7 @@ from typing import BinaryIO
 from xopen import xopen
 
 from segb.errors import SegbError
-from segb.recording.segments import is_segment
+from segb.storage.record_files import is_segment
 from segb_training.data.limits import CSV_ROW_BYTES, JSON_ROW_BYTES
 from segb_training.data.reading.files import JSON, PARQUET, suffixes
 

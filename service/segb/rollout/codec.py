@@ -5,8 +5,8 @@ checksum (8) | format version (1) | JSON
 
 from pydantic import ValidationError
 
-from segb.history.codec import CorruptError, seal, unseal
 from segb.rollout.state import Rollout
+from segb.storage.codec import CorruptError, seal, unseal
 
 KEY = "segb:rollout"
 FORMAT_VERSION = 1

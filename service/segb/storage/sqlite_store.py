@@ -11,14 +11,18 @@ from pathlib import Path
 from typing import TypeVar
 
 from segb.errors import SegbError
-from segb.history.codec import CHECKSUM_BYTES
-from segb.history.store import PAGE, Change, StoreError, WriteRefusedError
+from segb.storage.codec import CHECKSUM_BYTES
+from segb.storage.store import PAGE, Change, StoreError, WriteRefusedError
 
 FILE_NAME = "history.sqlite3"
 SCHEMA = """
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS histories (key TEXT PRIMARY KEY, expires_at REAL NOT NULL, value BLOB NOT NULL);
 CREATE INDEX IF NOT EXISTS histories_by_expiry ON histories (expires_at);
+CREATE TABLE IF NOT EXISTS older (key TEXT NOT NULL, value BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS older_by_key ON older (key);
+CREATE TRIGGER IF NOT EXISTS older_goes_too AFTER DELETE ON histories
+    BEGIN DELETE FROM older WHERE key = old.key; END;
 """
 SELECT = "SELECT CAST(value AS BLOB) FROM histories WHERE key = ? AND expires_at > ?"
 KEYS_AFTER = "SELECT key FROM histories WHERE key > ? AND key < ? ORDER BY key LIMIT ?"
@@ -29,6 +33,8 @@ Result = TypeVar("Result")
 
 
 class SqliteStore:
+    is_sharded = False
+
     def __init__(self, folder: Path, ttl_seconds: float, lock_wait_seconds: float) -> None:
         path = folder / FILE_NAME
         self.name, self.address = str(path), str(path.resolve())
@@ -48,6 +54,12 @@ class SqliteStore:
 
     async def read(self, keys: Sequence[str]) -> list[bytes]:
         return await self._reader.run(lambda database: [_select(database, key) for key in keys])
+
+    async def read_older(self, key: str) -> bytes:
+        query = "SELECT value FROM older WHERE key = ? ORDER BY rowid"
+        return await self._reader.run(
+            lambda database: b"".join(row[0] for row in database.execute(query, [key]))
+        )
 
     async def swap(self, changes: Sequence[Change]) -> Sequence[bytes | WriteRefusedError | None]:
         try:
@@ -81,9 +93,11 @@ class SqliteStore:
             now = time.time()
             for change in changes:
                 current = _select(database, change.key)
-                if current[:CHECKSUM_BYTES] == change.expected_checksum:
+                if current[:CHECKSUM_BYTES] == change.old[:CHECKSUM_BYTES]:
                     seconds = self._ttl_seconds if change.seconds is None else change.seconds
                     database.execute(REPLACE, (change.key, now + seconds, change.new))
+                    if change.older:
+                        database.execute("INSERT INTO older VALUES (?, ?)", (change.key, change.older))
                     results.append(None)
                 else:
                     results.append(current)

@@ -15,7 +15,7 @@ from redis.maint_notifications import MaintNotificationsConfig
 
 from segb.errors import SegbError
 
-CONNECTIONS = 8  # to each node. Reads and writes are batched, so each uses one
+CONNECTIONS = 32  # to each node, at most. Each batch under way uses one
 TOPOLOGY_SECONDS = 0.5  # between looks at a Cluster that has lost a node
 # RedisClusterException stands apart from RedisError.
 ERRORS = (redis.exceptions.RedisError, redis.exceptions.RedisClusterException, OSError)

@@ -9,8 +9,8 @@ import httpx
 from segb.errors import SegbError
 from segb.rollout.commands import Command
 from segb.rollout.outcomes import Outcome
-from segb.rollout.shelf import ZIP, pack, unpack
-from segb.rollout.state import Shelved
+from segb.rollout.registry import ZIP, pack, unpack
+from segb.rollout.state import ModelRef
 from segb.rollout.status import Status
 from segb.runtime.bundle import Bundle
 from segb.text import printable
@@ -18,7 +18,7 @@ from segb.text import printable
 TIMEOUT = httpx.Timeout(300, connect=5)
 
 
-class Operator:
+class AdminClient:
     """Nothing is retried: a second rollback would go back one model further."""
 
     def __init__(self, url: str, admin_key: str | None) -> None:
@@ -37,10 +37,10 @@ class Operator:
     def send(self, command: Command) -> Status:
         return Status.model_validate_json(self._call("POST", "/rollout", json=command.model_dump()).content)
 
-    def upload(self, bundle: Bundle) -> Shelved:
+    def upload(self, bundle: Bundle) -> ModelRef:
         self.status()  # a wrong key is then reported, and not taken for a broken upload
         reply = self._call("POST", "/models", content=pack(bundle), headers={"Content-Type": ZIP})
-        return Shelved.model_validate_json(reply.content)
+        return ModelRef.model_validate_json(reply.content)
 
     def download_serving(self, folder: Path) -> Bundle:
         return unpack(io.BytesIO(self._call("GET", "/models/serving").content), folder)

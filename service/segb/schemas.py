@@ -1,13 +1,10 @@
-"""What the ad engine sends, and its limits."""
+"""What the ad engine sends, with its limits, and what the service answers. Server and client share them."""
 
-from typing import Annotated, Any
+from datetime import datetime
+from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, ValidationInfo, field_validator
 from pydantic_core import PydanticCustomError
-
-from segb.bidding.records import FIELD_NAMES
-from segb.history.entries import Question
 
 MAX_BODY_BYTES = 4 * 2**20
 MAX_BATCH_BODY_BYTES = 16 * 2**20
@@ -21,6 +18,8 @@ MAX_NUMBER = 1e18
 MIN_TARGET = 1e-18
 
 Amount = Annotated[float, Field(strict=True, ge=0, le=MAX_NUMBER, allow_inf_nan=False)]
+ArmName = Literal["control", "candidate"]
+WarningCode = Literal["totals_reset", "cost_estimated"]
 Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARACTERS)]
 
 EXAMPLE: dict[str, Any] = {
@@ -109,14 +108,87 @@ class BidRequest(_Closed):
             raise ValueError("min_multiplier must not be above max_multiplier")
         return floor
 
-    def question(self) -> Question:
-        values = vars(self) | vars(self.totals or NOTHING_YET)
-        if self.forecast:
-            values |= {f"forecast_{name}": value for name, value in vars(self.forecast).items()}
-        record = np.array([values.get(name) for name in FIELD_NAMES], np.float64)  # None becomes NaN
-        return Question(self.campaign_id, self.period_id, self.revision, record)
-
 
 class BatchRequest(_Closed):
     # Each item is validated in its turn, so that a bad one fails alone.
     requests: list[SkipValidation[BidRequest]] = Field(max_length=MAX_BATCH_REQUESTS)
+
+
+class Plan(BaseModel):
+    """The state that the planner expects after this step."""
+
+    remaining_budget: float
+
+
+class Decided(BaseModel):
+    multiplier: float
+    spend_cap: float
+    source: Literal["model", "fallback", "guardrail"]
+    reason: str | None
+    model_version: str
+    arm: ArmName | None
+    plan: Plan | None
+    warnings: list[WarningCode] = []
+
+
+class BidResponse(Decided):
+    bids: list[float] | None
+    recorded: bool
+
+
+class Problem(BaseModel):
+    loc: list[str | int]
+    msg: str
+    type: str
+
+
+class Invalid(BaseModel):
+    detail: list[Problem]
+
+
+class Refusal(BaseModel):
+    detail: str
+
+
+class Conflict(Refusal):
+    detail: str = "The history already holds a later step or a higher revision."
+    latest_step: int
+    latest_revision: int
+
+
+class InvalidItem(Invalid):
+    status: Literal[422] = 422
+
+
+class ConflictItem(Conflict):
+    status: Literal[409] = 409
+
+
+class FailedItem(BaseModel):
+    error: InvalidItem | ConflictItem
+
+
+class BatchResponse(BaseModel):
+    responses: list[BidResponse | FailedItem]
+
+
+class Entry(Decided):
+    """One step: what was asked, planned and answered."""
+
+    step: int
+    steps: int
+    revision: int
+    budget: float
+    target_cpa: float
+    min_multiplier: float | None
+    max_multiplier: float | None
+    totals: Totals
+    forecast: Forecast | None
+    answered_at: datetime
+
+
+class HistoryResponse(BaseModel):
+    campaign_id: str
+    period_id: str
+    latest_step: int
+    steps: list[Entry]

@@ -2,16 +2,17 @@ import numpy as np
 import pytest
 
 from segb.bidding.records import Field
-from segb.history.codec import FORMAT_VERSION, CorruptError, NewerFormatError, decode, encode, seal
-from segb.history.entries import ENTRY
-from tests.history.samples import day, decision, question
+from segb.storage.codec import FORMAT_VERSION, CorruptError, NewerFormatError, decode, encode, seal
+from segb.storage.history import ENTRY, Placed, records_of
+from tests.storage.samples import bid, day, decision
 
 
 def test_a_history_comes_back_exactly():
     history = decode(encode(day(48)))
-    assert [history.decision(step) for step in range(48)] == [decision(step) for step in range(48)]
-    assert history.already_answered(question(47))
-    assert not history.already_answered(question(48))
+    assert (history.packed, history.origins) == (day(48).packed, day(48).origins)
+    assert history.latest_decision == decision(47)
+    assert history.already_answered(bid(47))
+    assert not history.already_answered(bid(48))
 
 
 def test_the_layout_changes_only_with_the_format_version():
@@ -19,7 +20,7 @@ def test_the_layout_changes_only_with_the_format_version():
 
 
 def test_records_hold_served_multipliers_and_leave_out_a_replaced_step():
-    records = day(3).records_for(question(2))
+    records = records_of([Placed(bid(2), day(3))])[0]
     assert records[:, Field.STEP].tolist() == [0, 1, 2]
     np.testing.assert_array_equal(records[:, Field.MULTIPLIER], [0.1, 1.1, np.nan])
 

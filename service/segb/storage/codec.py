@@ -9,18 +9,18 @@ Every later format keeps the first two fields: that is how an older replica tell
 import hashlib
 import struct
 from collections.abc import Callable
+from functools import lru_cache
 
 import msgspec
-import numpy as np
 
-from segb.bidding.resets import NOTHING
-from segb.history.entries import ENTRY, Arm, History, Origin
+from segb.storage.history import ENTRY, Arm, History, Origin, Values
 
 FORMAT_VERSION = 2
 CHECKSUM_BYTES = 8
+HEADERS_CACHED = 1024  # most histories have one of a few
 _PREFIX = struct.Struct("<BI")
-_HEADER_1 = msgspec.json.Decoder(list[tuple[str, str, str, Arm | None]])  # the origins, which had no warnings
-_HEADER_2 = msgspec.json.Decoder(tuple[tuple[Origin, ...], list[float]])  # origins, and any carried totals
+
+Header = tuple[tuple[Origin, ...], Values]  # the origins, and any carried totals
 
 
 class CorruptError(Exception):
@@ -32,8 +32,7 @@ class NewerFormatError(Exception):
 
 
 def encode(history: History) -> bytes:
-    header = msgspec.json.encode([history.origins, history.carried.tolist() if history.carried.any() else []])
-    return seal(_PREFIX.pack(FORMAT_VERSION, len(header)) + header + history.entries.tobytes())
+    return seal(_start(history.origins, history.carried) + history.packed)
 
 
 def decode(stored: bytes) -> History:
@@ -44,22 +43,31 @@ def decode(stored: bytes) -> History:
     try:
         version, length = _PREFIX.unpack_from(content)
         end = _PREFIX.size + length
-        return _DECODERS[version](content[_PREFIX.size : end], content[end:])
-    except (struct.error, msgspec.DecodeError, ValueError, KeyError) as error:
+        if (len(content) - end) % ENTRY.itemsize:
+            raise CorruptError
+        return History(content[end:], *_HEADERS[version](content[_PREFIX.size : end]))
+    except (struct.error, msgspec.DecodeError, KeyError) as error:
         raise CorruptError from error
 
 
-def _decode_1(header: bytes, entries: bytes) -> History:
-    origins = tuple(Origin(*origin) for origin in _HEADER_1.decode(header))
-    return History(np.frombuffer(entries, ENTRY), origins)
+@lru_cache(maxsize=HEADERS_CACHED)
+def _start(origins: tuple[Origin, ...], carried: Values) -> bytes:
+    header = msgspec.json.encode([origins, carried])
+    return _PREFIX.pack(FORMAT_VERSION, len(header)) + header
 
 
-def _decode_2(header: bytes, entries: bytes) -> History:
-    origins, carried = _HEADER_2.decode(header)
-    return History(np.frombuffer(entries, ENTRY), origins, np.array(carried) if carried else NOTHING)
+def _header_1(header: bytes) -> Header:
+    """The origins alone, which had no warnings."""
+    origins = msgspec.json.decode(header, type=list[tuple[str, str, str, Arm | None]])
+    return tuple(Origin(*origin) for origin in origins), ()
 
 
-_DECODERS: dict[int, Callable[[bytes, bytes], History]] = {1: _decode_1, 2: _decode_2}
+@lru_cache(maxsize=HEADERS_CACHED)
+def _header_2(header: bytes) -> Header:
+    return msgspec.json.decode(header, type=Header)
+
+
+_HEADERS: dict[int, Callable[[bytes], Header]] = {1: _header_1, 2: _header_2}
 
 
 def seal(content: bytes) -> bytes:
@@ -69,7 +77,7 @@ def seal(content: bytes) -> bytes:
 def unseal(stored: bytes, format_version: int) -> bytes:
     """The content, which begins with its format version."""
     content = stored[CHECKSUM_BYTES:]
-    if not content or seal(content) != stored:
+    if not content or hashlib.sha256(content).digest()[:CHECKSUM_BYTES] != stored[:CHECKSUM_BYTES]:
         raise CorruptError
     if content[0] > format_version:
         raise NewerFormatError

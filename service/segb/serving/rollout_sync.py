@@ -1,4 +1,4 @@
-"""Keeps one worker's lineup in step with the rollout in the store, and carries out commands."""
+"""Keeps one worker's models in step with the rollout in the store, and carries out commands."""
 
 import asyncio
 import gc
@@ -9,18 +9,18 @@ from contextlib import suppress
 from dataclasses import replace
 
 from segb.errors import SegbError
-from segb.history.store import Store, StoreError
 from segb.rollout.base import BEAT_SECONDS, BaseClaim
 from segb.rollout.chores import Chore, repeat, take_lease
 from segb.rollout.commands import Command, ConflictError, Promote, Rollback
 from segb.rollout.copies import Copies
-from segb.rollout.lineup import Lineup
-from segb.rollout.shelf import Shelf
-from segb.rollout.state import Base, Rollout, Shelved
+from segb.rollout.registry import ModelRegistry
+from segb.rollout.state import Base, ModelRef, Rollout
 from segb.rollout.status import Status
 from segb.rollout.stored import StoredRollout
 from segb.serving.inference import Inference
+from segb.serving.loaded_models import LoadedModels
 from segb.serving.metrics import Metrics
+from segb.storage.store import Store, StoreError
 
 POLL_SECONDS = 0.25
 RETRY_SECONDS = 5.0  # between tries at a bundle that does not load
@@ -30,7 +30,7 @@ AT_ONCE_SECONDS = 2.0
 logger = logging.getLogger(__name__)
 
 
-class Follower:
+class RolloutSync:
     """Until it knows what to serve and has loaded that, the pacing controller decides: the start model
     may be the very one that an operator has taken out of service."""
 
@@ -39,20 +39,20 @@ class Follower:
         start: Inference,
         chosen: bool,
         store: Store,
-        shelf: Shelf,
-        load: Callable[[Shelved | Base], Inference],
+        registry: ModelRegistry,
+        load: Callable[[ModelRef | Base], Inference],
         metrics: Metrics,
     ) -> None:
         """`chosen` says that the start model was named, and is not the default."""
-        self.lineup = Lineup(start, controller_reason="rollout_unknown")
+        self.models = LoadedModels(start, controller_reason="rollout_unknown")
         self._chosen, self._store, self._load, self._metrics = chosen, store, load, metrics
         self._own = Base(version=start.model.version)
-        self._copies = Copies(shelf, store.address)
+        self._copies = Copies(registry, store.address)
         self._stored = StoredRollout(store, self._copies)
-        self._claim = BaseClaim(self._own.version, store, self._stored, shelf)
+        self._claim = BaseClaim(self._own.version, store, self._stored, registry)
         self._readable = self._writable = self._ever_applied = False
-        self._loaded: dict[Shelved | Base, Inference] = {}
-        self._failed_at: dict[Shelved | Base, float] = {}
+        self._loaded: dict[ModelRef | Base, Inference] = {}
+        self._failed_at: dict[ModelRef | Base, float] = {}
         self._reported: str | None = None
 
     @property
@@ -62,8 +62,8 @@ class Follower:
 
     @property
     def in_step(self) -> bool:
-        wanted, lineup = self.wanted, self.lineup
-        return self._stored.known and lineup.rollout == wanted and lineup.loaded.keys() == wanted.running
+        wanted, models = self.wanted, self.models
+        return self._stored.known and models.rollout == wanted and models.loaded.keys() == wanted.running
 
     @property
     def unused_model(self) -> str | None:
@@ -134,7 +134,7 @@ class Follower:
         arrived = {}
         for model in (after.deciding - before.deciding) | (after.running - before.running):
             arrived[model] = await self._inference(model)
-            if isinstance(model, Shelved):
+            if isinstance(model, ModelRef):
                 await asyncio.to_thread(admit, arrived[model])
         if not await self._stored.replace(stored, after):
             return False
@@ -142,7 +142,7 @@ class Follower:
         self._publish()
         logger.info("Rollout command: %s", command.action, extra={"command": command.model_dump()})
         await self._stored.copy()
-        await asyncio.to_thread(self._copies.tidy_shelf, after)
+        await asyncio.to_thread(self._copies.tidy_registry, after)
         return True
 
     async def _poll(self) -> None:
@@ -164,8 +164,8 @@ class Follower:
                 logger.warning("The store takes no writes: %s", error)
             self._writable = False
 
-    async def _inference(self, model: Shelved | Base) -> Inference:
-        return self.lineup.start if model == self._own else await asyncio.to_thread(self._load, model)
+    async def _inference(self, model: ModelRef | Base) -> Inference:
+        return self.models.start if model == self._own else await asyncio.to_thread(self._load, model)
 
     async def _load_wanted(self) -> None:
         for model in self._due(self.wanted.running - self._loaded.keys()):
@@ -178,33 +178,33 @@ class Follower:
                 self._loaded[model] = inference
                 self._publish()
 
-    def _due(self, models: Iterable[Shelved | Base]) -> list[Shelved | Base]:
+    def _due(self, models: Iterable[ModelRef | Base]) -> list[ModelRef | Base]:
         recent = time.monotonic() - RETRY_SECONDS
         self._failed_at = {model: at for model, at in self._failed_at.items() if at > recent}
         return [model for model in models if model not in self._failed_at]
 
     def _publish(self) -> None:
         """Serve the wanted rollout if its deciding models are loaded, and the last such one if not."""
-        wanted, lineup = self.wanted, self.lineup
+        wanted, models = self.wanted, self.models
         if self._own in wanted.running:
-            self._loaded[self._own] = lineup.start
+            self._loaded[self._own] = models.start
         if self._stored.known and wanted.deciding <= self._loaded.keys():
             self._ever_applied = True
             running = {model: self._loaded[model] for model in wanted.running & self._loaded.keys()}
             if len(running) < len(self._loaded):
                 asyncio.get_running_loop().call_later(1, gc.collect)  # a model's queues refer to each other
             self._loaded = dict(running)
-            lineup = replace(lineup, rollout=wanted, loaded=running)
+            models = replace(models, rollout=wanted, loaded=running)
         reasons = {
             "rollout_unknown": not self._stored.known,
             "controller_switch": wanted.controller,
             "model_unavailable": not self._ever_applied,
         }
-        lineup = replace(lineup, controller_reason=next((name for name in reasons if reasons[name]), ""))
-        changed, self.lineup = lineup != self.lineup, lineup
+        models = replace(models, controller_reason=next((name for name in reasons if reasons[name]), ""))
+        changed, self.models = models != self.models, models
         if changed:
-            versions = {role: inference.model.version for role, inference in lineup.roles.items()}
-            controller = lineup.controller_reason or None
+            versions = {role: inference.model.version for role, inference in models.roles.items()}
+            controller = models.controller_reason or None
             note = f" (the pacing controller decides: {controller})" if controller else ""
             logger.info(
                 "Serving %s%s", versions["serving"], note, extra=versions | {"controller": controller}
@@ -217,7 +217,7 @@ class Follower:
             )
         self._reported = unused
         self._metrics.store_up.set(self._readable and self._writable)
-        self._metrics.show_models({role: inference.model for role, inference in lineup.roles.items()})
+        self._metrics.show_models({role: inference.model for role, inference in models.roles.items()})
         self._metrics.controller_switch.set(wanted.controller)
-        self._metrics.split_share.set(lineup.rollout.split.share if lineup.rollout.split else 0)
+        self._metrics.split_share.set(models.rollout.split.share if models.rollout.split else 0)
         self._metrics.rollout_behind.set(not self.in_step)

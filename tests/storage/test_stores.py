@@ -12,12 +12,12 @@ import redis
 
 from loadtest.processes import free_port
 from segb.errors import SegbError
-from segb.history.codec import encode, seal
-from segb.history.redis_store import RedisStore
-from segb.history.sqlite_store import FILE_NAME, SqliteStore
-from segb.history.store import HISTORY_PREFIX, Change, StoreError, WriteRefusedError, history_ids, history_key
-from tests.history.samples import day
+from segb.storage.codec import encode, seal
+from segb.storage.redis_store import RedisStore
+from segb.storage.sqlite_store import FILE_NAME, SqliteStore
+from segb.storage.store import HISTORY_PREFIX, Change, StoreError, WriteRefusedError, history_ids, history_key
 from tests.servers import redis_process, redis_server, wait_until
+from tests.storage.samples import day
 
 pytestmark = pytest.mark.anyio
 FIRST, SECOND = seal(b"first"), seal(b"second\0\xff")

@@ -10,12 +10,12 @@ import typer
 from pydantic import ValidationError
 from typer import Argument, Option
 
+from segb.admin_client import AdminClient
+from segb.cli.rollout_text import comparison_text, json_text, status_text
 from segb.errors import SegbError
 from segb.rollout import commands
 from segb.rollout.comparison import compare as compare_arms
-from segb.rollout.operator import Operator
-from segb.rollout.state import Control, Shelved
-from segb.rollout.text import comparison_text, json_text, status_text
+from segb.rollout.state import Control, ModelRef
 from segb.runtime.bundle import bundle_folder, read_bundle
 from segb.secrets import read_secret
 from segb.text import printable
@@ -32,8 +32,8 @@ app = typer.Typer(no_args_is_help=True, help=__doc__.partition(": ")[2].capitali
 @app.command()
 def status(url: Url = LOCAL, as_json: AsJson = False) -> None:
     """Show what is being served."""
-    with _operator(url) as operator:
-        status = operator.status()
+    with _admin(url) as admin:
+        status = admin.status()
     print(json_text(status) if as_json else status_text(status))
 
 
@@ -42,7 +42,7 @@ def deploy(
     model: Annotated[str, Argument(help="A bundle's folder, or `starter`.")], url: Url = LOCAL
 ) -> None:
     """Verify and warm a bundle, then serve it to every campaign."""
-    _send(url, lambda operator: commands.Deploy(model=_upload(operator, model)))
+    _send(url, lambda admin: commands.Deploy(model=_upload(admin, model)))
 
 
 @app.command()
@@ -54,7 +54,7 @@ def rollback(url: Url = LOCAL) -> None:
 @app.command()
 def shadow(model: Annotated[str, Argument(help="A bundle's folder, or `off`.")], url: Url = LOCAL) -> None:
     """Run a bundle beside the serving model. Its bids are measured and never served."""
-    _send(url, lambda operator: commands.Shadow(model=None if model == "off" else _upload(operator, model)))
+    _send(url, lambda admin: commands.Shadow(model=None if model == "off" else _upload(admin, model)))
 
 
 @app.command()
@@ -68,8 +68,8 @@ def split(
     """Start an A/B split. A campaign joins it at the start of its next period."""
     fraction = _share(share)
 
-    def command(operator: Operator) -> commands.StartSplit:
-        chosen = candidate if candidate in ("serving", "controller") else _upload(operator, candidate)
+    def command(admin: AdminClient) -> commands.StartSplit:
+        chosen = candidate if candidate in ("serving", "controller") else _upload(admin, candidate)
         return commands.StartSplit.model_validate(
             {"candidate": chosen, "control": control, "share": fraction, "name": name}
         )
@@ -103,8 +103,8 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Compare a split's arms on cost, conversions, CPA and score."""
-    with _operator(url) as operator:
-        running, outcomes = operator.status().split, operator.outcomes()
+    with _admin(url) as admin:
+        running, outcomes = admin.status().split, admin.outcomes()
     names = sorted({outcome.split for outcome in outcomes})
     if not names:
         raise SegbError("No period has joined a split yet. One joins with its first request.")
@@ -120,24 +120,24 @@ def compare(
 
 
 @contextmanager
-def _operator(url: str) -> Iterator[Operator]:
-    with closing(Operator(url, read_secret("SEGB_ADMIN_KEY"))) as operator:
+def _admin(url: str) -> Iterator[AdminClient]:
+    with closing(AdminClient(url, read_secret("SEGB_ADMIN_KEY"))) as admin:
         try:
-            yield operator
+            yield admin
         except ValidationError as error:
             first = error.errors()[0]
             raise SegbError(f"{error.title} {'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
 
 
-def _send(url: str, command: Callable[[Operator], commands.Command]) -> None:
-    with _operator(url) as operator:
-        print(status_text(operator.send(command(operator))))
+def _send(url: str, command: Callable[[AdminClient], commands.Command]) -> None:
+    with _admin(url) as admin:
+        print(status_text(admin.send(command(admin))))
 
 
-def _upload(operator: Operator, model: str) -> Shelved:
+def _upload(admin: AdminClient, model: str) -> ModelRef:
     if model != "shadow":
-        return operator.upload(read_bundle(bundle_folder(Path(model))))
-    if shadow := operator.status().shadow:
+        return admin.upload(read_bundle(bundle_folder(Path(model))))
+    if shadow := admin.status().shadow:
         return shadow
     raise SegbError("No model runs in shadow. For a folder of that name, write ./shadow.")
 

@@ -1,21 +1,21 @@
-"""Takes decisions from the request's path at the cost of an append, and writes them on a thread."""
+"""Takes decisions from the request's path, and writes them on a thread."""
 
 import logging
 import time
 from collections import deque
+from collections.abc import Sequence
 from threading import Event, Thread
 
-from segb.history.entries import Decision, Question
-from segb.recording.line import line
-from segb.recording.segments import Segments
-from segb.recording.upkeep import Upkeep
 from segb.serving.metrics import Metrics
+from segb.serving.record_upkeep import Upkeep
 from segb.settings import Settings
+from segb.storage.history import BidInput, Decision
+from segb.storage.record_files import Segments
+from segb.storage.record_lines import lines
 
 WRITE_SECONDS = 0.2
 RETRY_SECONDS = 10  # between tries at a folder that failed, while there is nothing to write
 MOST_WAITING = 20_000
-LINES_AT_ONCE = 64  # made between two chances for the event loop to run
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,8 @@ class Recorder:
     def __init__(self, segments: Segments, metrics: Metrics) -> None:
         self._segments = segments
         self._written, self._lost = (metrics.decision_records.labels(fate) for fate in ("written", "lost"))
-        self._waiting: deque[tuple[Question, Decision, bool, float]] = deque()
+        self._waiting: deque[tuple[int, bytes]] = deque()  # batches of lines, each with its count
+        self._taken = self._written_out = 0  # lines. Each has one thread that changes it
         self._failing = metrics.record_failing
         self._closing = Event()
         self._failed_at: float | None = None
@@ -35,11 +36,12 @@ class Recorder:
         self._thread = Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
 
-    def add(self, question: Question, decision: Decision, recorded: bool) -> None:
-        if len(self._waiting) < MOST_WAITING:
-            self._waiting.append((question, decision, recorded, time.time()))
+    def add(self, bids: Sequence[BidInput], decisions: Sequence[Decision], recorded: bool) -> None:
+        if self._taken - self._written_out < MOST_WAITING:
+            self._taken += len(bids)
+            self._waiting.append((len(bids), lines(bids, decisions, recorded)))
         else:
-            self._lost.inc()
+            self._lost.inc(len(bids))
 
     def close(self) -> None:
         self._closing.set()
@@ -54,21 +56,18 @@ class Recorder:
         self._write()
 
     def _write(self) -> None:
-        lines = []
-        for count in range(1, len(self._waiting) + 1):
-            lines.append(line(*self._waiting.popleft()))
-            if count % LINES_AT_ONCE == 0:
-                time.sleep(0)
-        if not lines:
+        batches = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        if not (count := sum(count for count, _ in batches)):
             return
+        self._written_out += count
         try:
-            finished = self._segments.append(b"".join(lines))
+            finished = self._segments.append(b"".join(text for _, text in batches))
         except OSError as error:
             self._report(error)
-            self._lost.inc(len(lines))
+            self._lost.inc(count)
         else:
             self._report(None)
-            self._written.inc(len(lines))
+            self._written.inc(count)
             if finished:
                 self._upkeep.take(finished)
 

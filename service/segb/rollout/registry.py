@@ -16,7 +16,7 @@ from typing import IO
 from zipfile import BadZipFile, ZipFile
 
 from segb.errors import SegbError
-from segb.rollout.state import Base, Shelved
+from segb.rollout.state import Base, ModelRef
 from segb.runtime.bundle import MANIFEST, MAX_BUNDLE_BYTES, Bundle, read_bundle
 
 MAX_BUNDLE_FILES = 32
@@ -27,16 +27,16 @@ SCRATCH = ".arriving-"
 ZIP = "application/zip"
 
 
-class ShelfError(Exception):
+class RegistryError(Exception):
     """The models folder cannot be written to."""
 
 
-class Shelf:
+class ModelRegistry:
     def __init__(self, folder: Path, start: Path) -> None:
         """`start` is the folder that `--model` names."""
         self.folder, self._start = folder, start
 
-    def read(self, model: Shelved | Base) -> Bundle:
+    def read(self, model: ModelRef | Base) -> Bundle:
         if isinstance(model, Base):
             places = self._places(model) + ([self._start] if _version(self._start) == model.version else [])
             if not places:
@@ -47,25 +47,27 @@ class Shelf:
             raise SegbError(f"The bundle {model.id} is {bundle.manifest.model_version}, not the one named.")
         return bundle
 
-    def holds(self, model: Shelved | Base) -> bool:
+    def holds(self, model: ModelRef | Base) -> bool:
         return bool(self._places(model))
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A folder on the shelf's own disk, so that a file arrives by a rename."""
+        """A folder on the registry's own disk, so that a file arrives by a rename."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with TemporaryDirectory(dir=self.folder, prefix=SCRATCH) as folder:
                 yield Path(folder)
         except OSError as error:
-            raise ShelfError(f"Cannot write to the models folder {self.folder}: {error.strerror}.") from error
+            raise RegistryError(
+                f"Cannot write to the models folder {self.folder}: {error.strerror}."
+            ) from error
 
-    def add(self, archive: Path) -> Shelved:
+    def add(self, archive: Path) -> ModelRef:
         """Verify and keep a zipped bundle."""
         with self.scratch() as scratch:
             return self._put(unpack(archive, scratch / "bundle"))
 
-    def keep(self, models: Collection[Shelved | Base]) -> None:
+    def keep(self, models: Collection[ModelRef | Base]) -> None:
         """Mark these as in use. A base that is this server's `--model` is copied in, for other replicas."""
         for model in models:
             if isinstance(model, Base) and not self.holds(model) and _version(self._start) == model.version:
@@ -74,7 +76,7 @@ class Shelf:
                 with suppress(OSError):
                     os.utime(place)
 
-    def tidy(self, used: Collection[Shelved | Base]) -> None:
+    def tidy(self, used: Collection[ModelRef | Base]) -> None:
         """Remove the bundles that have been out of use for a day, and what broken uploads left."""
         spared = {place for model in used for place in self._places(model)}
         for folder in {*self.folder.glob(BUNDLE_FOLDERS), *self.folder.glob(f"{SCRATCH}*")} - spared:
@@ -82,12 +84,12 @@ class Shelf:
                 if folder.stat().st_mtime < time.time() - SPARE_SECONDS and _is_ours(folder):
                     shutil.rmtree(folder)
 
-    def _places(self, model: Shelved | Base) -> list[Path]:
-        if isinstance(model, Shelved):
+    def _places(self, model: ModelRef | Base) -> list[Path]:
+        if isinstance(model, ModelRef):
             return list(self.folder.glob(model.id))
         return sorted(place for place in self.folder.glob(BUNDLE_FOLDERS) if _version(place) == model.version)
 
-    def _put(self, bundle: Bundle) -> Shelved:
+    def _put(self, bundle: Bundle) -> ModelRef:
         """File by file, the manifest last. That also mends a damaged bundle, and removes nothing."""
         model = label(bundle)
         with self.scratch() as scratch:
@@ -106,7 +108,7 @@ def _version(folder: Path) -> object:
 
 
 def _is_ours(folder: Path) -> bool:
-    """Whether it holds what the shelf wrote there, and nothing else."""
+    """Whether it holds what the registry wrote there, and nothing else."""
     if folder.name.startswith(SCRATCH):
         return True
     bundle = read_bundle(folder)
@@ -115,8 +117,8 @@ def _is_ours(folder: Path) -> bool:
     }
 
 
-def label(bundle: Bundle) -> Shelved:
-    return Shelved(id=bundle.manifest.checksum, version=bundle.manifest.model_version)
+def label(bundle: Bundle) -> ModelRef:
+    return ModelRef(id=bundle.manifest.checksum, version=bundle.manifest.model_version)
 
 
 def pack(bundle: Bundle) -> bytes:

@@ -1,15 +1,14 @@
 """What the service needs of a store: values by key, changed by compare-and-set."""
 
+import re
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 from urllib.parse import quote, unquote
-
-from segb.history.codec import CHECKSUM_BYTES
 
 HISTORY_PREFIX = "segb:history:"
 OUTCOME_PREFIX = "segb:outcome:"
 PAGE = 64  # keys
+_IS_PLAIN = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch  # `quote` takes five times as long to find that out
 
 
 class StoreError(Exception):
@@ -20,17 +19,13 @@ class WriteRefusedError(StoreError):
     """The write is known not to have landed."""
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(NamedTuple):
     key: str
     old: bytes  # as it was read
     new: bytes
+    older: bytes | None = None  # to append to a second value, which lives and dies with this one
     seconds: float | None = None  # to live, which may be infinite. None is a history's time
     urgent: bool = False  # a full store takes it too
-
-    @property
-    def expected_checksum(self) -> bytes:
-        return self.old[:CHECKSUM_BYTES]
 
 
 class Store(Protocol):
@@ -43,10 +38,16 @@ class Store(Protocol):
     def address(self) -> str:
         """What tells it from other stores, even once it has been emptied. It holds no secret."""
 
+    @property
+    def is_sharded(self) -> bool: ...
+
     def shard(self, key: str) -> str:
         """Keys of different shards are not batched together, so that one shard's fault spares the rest."""
 
     async def read(self, keys: Sequence[str]) -> Sequence[bytes]: ...
+
+    async def read_older(self, key: str) -> bytes:
+        """All that changes to `key` have appended."""
 
     async def swap(self, changes: Sequence[Change]) -> Sequence[bytes | WriteRefusedError | None]:
         """For each change: None if it was written, or else the value that another writer put there first."""
@@ -64,8 +65,11 @@ class Store(Protocol):
 
 def history_key(campaign_id: str, period_id: str) -> str:
     """Escaping keeps any two pairs apart, and keeps an id's braces from choosing a Redis Cluster slot."""
-    campaign, period = (quote(name, safe="", errors="surrogatepass") for name in (campaign_id, period_id))
-    return f"{HISTORY_PREFIX}{campaign}:{period}"
+    return f"{HISTORY_PREFIX}{_escaped(campaign_id)}:{_escaped(period_id)}"
+
+
+def _escaped(name: str) -> str:
+    return name if _IS_PLAIN(name) else quote(name, safe="", errors="surrogatepass")
 
 
 def outcome_key(key: str) -> str:

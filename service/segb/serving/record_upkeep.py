@@ -8,7 +8,8 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread
 
-from segb.recording.segments import (
+from segb.serving.metrics import Metrics
+from segb.storage.record_files import (
     ABANDONED_SECONDS,
     COMPRESSED,
     PARTIAL,
@@ -17,7 +18,6 @@ from segb.recording.segments import (
     compress,
     compressed,
 )
-from segb.serving.metrics import Metrics
 
 ROUND_SECONDS = 60
 DAY_SECONDS = 24 * 3600

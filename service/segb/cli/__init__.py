@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from segb.cli.rollout import app as rollout_commands
 from segb.errors import SegbError
-from segb.rollout.cli import app as rollout_commands
 from segb.runtime.bundle import read_bundle
 from segb.runtime.device import Device, Runtime, missing_gpu
 from segb.runtime.loading import load_model

@@ -1,1 +1,0 @@
-"""The record of requests and decisions, which `segb prepare` reads."""

@@ -1,0 +1,41 @@
+"""Requests and their decisions as lines of JSON, for the decision record. Unknown values are null."""
+
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from segb.bidding.records import FIELD_NAMES
+from segb.storage.history import BidInput, Decision
+
+FORMAT_VERSION = 2  # which added `warnings`
+
+_Line = msgspec.defstruct(
+    "Line",
+    [
+        *("segb_record", "answered_at", "campaign_id", "period_id", "revision", *FIELD_NAMES),
+        *(
+            "spend_cap",
+            "planned_budget",
+            "source",
+            "reason",
+            "model_version",
+            "split",
+            "arm",
+            "warnings",
+            "recorded",
+        ),
+    ],
+    gc=False,
+)
+_ENCODER = msgspec.json.Encoder()
+
+
+def lines(bids: Sequence[BidInput], decisions: Sequence[Decision], recorded: bool) -> bytes:
+    now, made = time.time(), []
+    for (campaign_id, period_id, revision, values), decision in zip(bids, decisions, strict=True):
+        multiplier, spend_cap, planned_budget, (source, reason, model_version, arm, warnings) = decision
+        asked = (FORMAT_VERSION, now, campaign_id, period_id, revision, *values)
+        origin = (source, reason or None, model_version, arm and arm.split, arm and arm.name, warnings)
+        made.append(_Line(*asked, multiplier, spend_cap, planned_budget, *origin, recorded))
+    return _ENCODER.encode_lines(made)
