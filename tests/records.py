@@ -3,7 +3,7 @@
 import numpy as np
 
 from segb.bidding.records import Field
-from segb_training.market.periods import Landscapes, Periods, blank_table
+from segb_training.data.periods import Landscapes, Periods, blank_table
 
 
 def record(step, **values):

@@ -18,7 +18,7 @@ from segb.runtime.onnx_backend import onnx_model
 from segb.runtime.parity import sample_inputs
 from segb_training.data.load import save_dataset
 from segb_training.evaluation.text import validation_text
-from segb_training.export import check_parity
+from segb_training.export.bundle import check_parity
 from segb_training.market.simulate import simulate
 from segb_training.models.planner import Planner
 from segb_training.models.policy import Policy

@@ -13,10 +13,10 @@ from segb.bidding.records import Field
 from segb.errors import SegbError
 from segb.rollout.commands import Rollback, StartSplit
 from segb_training.data.load import save_dataset
-from segb_training.data.reading.layout import Layout
-from segb_training.market.periods import Landscapes, concatenate
+from segb_training.data.periods import Landscapes, concatenate
+from segb_training.ingest.reading.layout import Layout
 from segb_training.market.simulate import simulate
-from segb_training.retrain import Retraining
+from segb_training.pipeline.retrain import Retraining
 from tests.commands import TINY, segb
 from tests.released import V1
 from tests.servers import segb_server

@@ -25,9 +25,8 @@ from segb.bidding.guardrails import remaining_budget
 from segb.bidding.records import Field, Floats
 from segb_training.data.dataset import Dataset
 from segb_training.data.stored import load_dataset
-from segb_training.evaluation.bidders import Keys
 from segb_training.evaluation.remote import RemoteBidder
-from segb_training.market.replay import replay
+from segb_training.market.replay import Keys, replay
 from segb_training.market.simulate import simulate
 
 CALM_SECONDS, OUTAGE_SECONDS, RECOVERY_LIMIT_SECONDS = 1.0, 3.0, 5.0

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from segb.bidding.records import Field
-from segb_training.data.prepare import prepare
 from segb_training.data.stored import load_dataset
+from segb_training.ingest.prepare import prepare
 from tests.api.service import Campaign, metric, service, totals, verdict
 
 ZEROS = totals(0)

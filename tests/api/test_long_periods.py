@@ -8,7 +8,7 @@ from segb.runtime.onnx_backend import onnx_model
 from segb.serving.inference import one_by_one
 from segb.storage.codec import encode
 from segb.storage.history import History, Placed, records_of
-from segb_training.evaluation.bidders import model_bidder
+from segb_training.market.bidders import model_bidder
 from segb_training.market.replay import replay
 from segb_training.market.simulate import simulate
 from tests.api.service import Campaign

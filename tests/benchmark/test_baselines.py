@@ -16,7 +16,7 @@ from segb_training.benchmark.trajectory_diffusion import futures
 from segb_training.data.auctionnet_features import auctionnet_features
 from segb_training.data.dataset import Dataset
 from segb_training.data.load import save_dataset
-from segb_training.evaluation.bidders import controller_bidder
+from segb_training.market.bidders import controller_bidder
 from segb_training.market.oracle import oracle
 from segb_training.market.replay import replay
 from segb_training.market.simulate import simulate

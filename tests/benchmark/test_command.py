@@ -16,14 +16,14 @@ import segb_training
 from segb.bidding.records import Field
 from segb.errors import SegbError
 from segb_training.benchmark import studies
+from segb_training.benchmark.cache import WorkCache
 from segb_training.benchmark.markets import COLD, DENSE, GIVEN, make_markets, open_given
 from segb_training.benchmark.run import run_benchmark, work_name
 from segb_training.benchmark.sizes import QUICK, SCALES
-from segb_training.benchmark.store import Store
 from segb_training.data.load import save_dataset
 from segb_training.data.stored import StoredDataset
-from segb_training.evaluation.bidders import controller_bidder
 from segb_training.evaluation.evaluate import run_trials
+from segb_training.market.bidders import controller_bidder
 from segb_training.market.simulate import simulate
 from tests.commands import segb
 
@@ -133,7 +133,7 @@ def test_work_by_other_code_is_not_taken_up(days, tmp_path, monkeypatch):
 
 def test_no_market_trains_or_tunes_on_what_it_tests(days, tmp_path):
     sizes = replace(QUICK, most_periods=4096)
-    markets = make_markets(open_given(*days, sizes), sizes, Store(tmp_path))
+    markets = make_markets(open_given(*days, sizes), sizes, WorkCache(tmp_path))
     training, validation, test = (set(part.keys["campaign_id"]) for part in markets[COLD].stored)
     assert (len(training), len(validation), len(test)) == (36, 36, 12)
     assert not (training | validation) & test

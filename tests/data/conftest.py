@@ -3,8 +3,8 @@ from importlib.util import find_spec
 import duckdb
 import pytest
 
-from segb_training.data.prepare import prepare
-from segb_training.data.reading.layout import Layout
+from segb_training.ingest.prepare import prepare
+from segb_training.ingest.reading.layout import Layout
 
 collect_ignore = [] if find_spec("pyspark") else ["test_spark.py"]
 

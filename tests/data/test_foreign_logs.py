@@ -8,8 +8,8 @@ import pytest
 from xopen import xopen
 
 from segb.errors import SegbError
-from segb_training.data.prepare import prepare
-from segb_training.data.reading.layout import Layout, read_layout
+from segb_training.ingest.prepare import prepare
+from segb_training.ingest.reading.layout import Layout, read_layout
 
 HEADER = "campaign_id,period_id,step,budget,target_cpa,pvalue,price,bid,conversions\n"
 CLEAN = (

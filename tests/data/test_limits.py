@@ -9,9 +9,9 @@ import pytest
 from xopen import xopen
 
 from segb.errors import SegbError
-from segb_training.data.prepare import prepare
-from segb_training.data.reading.layout import Layout, read_layout
 from segb_training.data.tables import write_dataset
+from segb_training.ingest.prepare import prepare
+from segb_training.ingest.reading.layout import Layout, read_layout
 
 HEADER, ROW = b"campaign_id,period_id,step,budget,target_cpa,pvalue,price\n", b"a,1,0,10,1,0.1,0.05\n"
 OBJECT = b'{"campaign_id":"a","period_id":"1","step":0,"budget":10,"target_cpa":1,"pvalue":0.1,"price":0.05}'

@@ -6,8 +6,8 @@ from segb.bidding.records import Field
 from segb.errors import SegbError
 from segb_training.data import stored
 from segb_training.data.load import save_dataset
+from segb_training.data.periods import concatenate
 from segb_training.data.stored import StoredDataset, load_dataset
-from segb_training.market.periods import concatenate
 from segb_training.market.simulate import simulate
 
 

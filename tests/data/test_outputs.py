@@ -12,7 +12,7 @@ from segb.cli import app
 from segb.errors import SegbError
 from segb.runtime.bundle import STARTER, read_bundle
 from segb_training.data.stored import StoredDataset
-from segb_training.export import write_bundle
+from segb_training.export.bundle import write_bundle
 from tests.released import V1
 
 LOG = "campaign_id,period_id,step,budget,target_cpa,pvalue,price\na,1,0,10,1,0.1,0.05\n"

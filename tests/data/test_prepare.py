@@ -4,7 +4,7 @@ import re
 import pytest
 
 from segb.errors import SegbError
-from segb_training.data.prepare import prepare
+from segb_training.ingest.prepare import prepare
 
 HEADER = "campaign_id,period_id,step,budget,target_cpa,pvalue,price,bid,cost"
 ROWS = ["007,9,0,100,10,0.5,1,5,1", "007,9,1,100,10,0.25,4,2.5,0", "7,it's é,0,0,20,0.5,1,0,0"]

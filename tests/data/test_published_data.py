@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from segb_training.data.auctionnet_features import auctionnet_features
-from segb_training.data.prepare import prepare
+from segb_training.ingest.prepare import prepare
 
 
 @pytest.mark.parametrize(

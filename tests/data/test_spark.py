@@ -7,8 +7,8 @@ import duckdb
 import numpy as np
 from pyspark.sql import SparkSession
 
-from segb_training.data.prepare import prepare
 from segb_training.data.stored import load_dataset
+from segb_training.ingest.prepare import prepare
 
 # Some pvalues and prices are 0, some auctions are ties on the grid, and targets change mid-day.
 LOG = """

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from segb.errors import SegbError
-from segb_training.data.prepare import prepare
+from segb_training.ingest.prepare import prepare
 
 HEADER = (
     "deliveryPeriodIndex,advertiserNumber,budget,CPAConstraint,realAllCost,timeStepIndex,"

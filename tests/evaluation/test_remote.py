@@ -8,8 +8,8 @@ import pytest
 from segb.runtime.bundle import STARTER, read_bundle
 from segb.runtime.onnx_backend import onnx_model
 from segb_training.data.stored import load_dataset
-from segb_training.evaluation.bidders import model_bidder
 from segb_training.evaluation.remote import RemoteBidder
+from segb_training.market.bidders import model_bidder
 from segb_training.market.replay import replay
 from tests.released import V1
 from tests.servers import segb_server

@@ -9,10 +9,10 @@ from segb.bidding.records import Field
 from segb.runtime.bundle import STARTER, read_bundle
 from segb.runtime.onnx_backend import onnx_model
 from segb_training.data.dataset import Dataset
-from segb_training.evaluation.bidders import controller_bidder, model_bidder
+from segb_training.data.periods import Landscapes
 from segb_training.evaluation.evaluate import run_trials, summarise
 from segb_training.evaluation.scenarios import Scenario, stage
-from segb_training.market.periods import Landscapes
+from segb_training.market.bidders import controller_bidder, model_bidder
 from segb_training.market.replay import replay
 from segb_training.market.simulate import simulate
 

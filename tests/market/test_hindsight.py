@@ -5,7 +5,7 @@ import pytest
 
 from segb.bidding.records import Field
 from segb_training.data.dataset import Dataset
-from segb_training.evaluation.bidders import controller_bidder
+from segb_training.market.bidders import controller_bidder
 from segb_training.market.hindsight import best_multipliers
 from segb_training.market.oracle import oracle
 from segb_training.market.replay import replay

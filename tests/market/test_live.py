@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from segb.bidding.records import Field
-from segb_training.evaluation.bidders import constant_bidder
 from segb_training.market.auction import draw_advertisers
+from segb_training.market.bidders import constant_bidder
 from segb_training.market.live import LiveDay
 
 OTHERS = ~np.eye(48, dtype=bool)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from segb.bidding.records import Field
-from segb_training.evaluation.bidders import constant_bidder, controller_bidder, model_bidder
+from segb_training.market.bidders import constant_bidder, controller_bidder, model_bidder
 from segb_training.market.engine import Engine
 from segb_training.market.oracle import oracle
 from segb_training.market.replay import replay

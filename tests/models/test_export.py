@@ -11,12 +11,12 @@ from segb.runtime.device_check import check_device
 from segb.runtime.loading import load_model
 from segb.runtime.onnx_backend import onnx_model
 from segb.runtime.sample_histories import sample_histories
-from segb_training import export
+from segb_training.export import bundle as export
+from segb_training.export.quantise import quantise
 from segb_training.models.plan_and_act import FoldedPlanner
 from segb_training.models.planner import Planner
 from segb_training.models.policy import Policy
 from segb_training.models.torch_model import TorchModel
-from segb_training.quantise import quantise
 from segb_training.settings import Settings
 from tests.runtime.test_operators import operators_off_the_gpu
 
@@ -78,7 +78,7 @@ def test_an_int8_answer_does_not_depend_on_batch_mates(bundle, mate):
 def test_int8_that_strays_is_left_out(model, bundle, monkeypatch, tmp_path):
     export.write_bundle(bundle, tmp_path)
     monkeypatch.setattr(export, "_graph", lambda *_: bundle.files[GRAPH])  # tracing again is slow
-    monkeypatch.setattr("segb_training.quantise.LARGEST_WEIGHT", 1)
+    monkeypatch.setattr("segb_training.export.quantise.LARGEST_WEIGHT", 1)
     export.write_bundle(export.build_bundle(model, "wide", WIDE, "", {}, STATES, {}), tmp_path)
     coarse = read_bundle(tmp_path)
     assert coarse.manifest.validation["int8_gap"] > 0.01

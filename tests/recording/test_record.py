@@ -12,8 +12,8 @@ from segb.bidding.records import Field
 from segb.errors import SegbError
 from segb.storage.record_files import Segments
 from segb_training.data.dataset import Dataset
-from segb_training.data.prepare import prepare
 from segb_training.data.stored import StoredDataset, load_dataset
+from segb_training.ingest.prepare import prepare
 from segb_training.market.engine import Engine
 from segb_training.stages.episodes import closed_histories, logged_episodes
 from tests.api.service import Campaign, ToyModel, metric, service

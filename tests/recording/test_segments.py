@@ -13,8 +13,8 @@ from loadtest.market import REQUESTS_A_DAY, CampaignDay
 from segb.errors import SegbError
 from segb.settings import Settings
 from segb.storage.record_files import ABANDONED_SECONDS, IDLE_SECONDS, Segments, compress, compressed
-from segb_training.data import prepare as preparing
-from segb_training.data.reading import logs
+from segb_training.ingest import prepare as preparing
+from segb_training.ingest.reading import logs
 from tests.api.service import Campaign, metric, service
 from tests.servers import wait_until
 

@@ -2,8 +2,8 @@ import pytest
 
 from segb.runtime.bundle import STARTER, read_bundle
 from segb.runtime.loading import load_model
-from segb_training.data.prepare import prepare
 from segb_training.data.stored import load_dataset
+from segb_training.ingest.prepare import prepare
 from tests.api.service import Campaign, metric, service
 from tests.released import V1, answers, released_store
 

@@ -10,7 +10,7 @@ from segb.runtime.bundle import STARTER, WEIGHTS, read_bundle
 from segb.runtime.device import Device, Runtime
 from segb.runtime.loading import load_model
 from segb.runtime.parity import sample_inputs
-from segb_training.evaluation.bidders import model_bidder
+from segb_training.market.bidders import model_bidder
 from segb_training.market.replay import replay
 from segb_training.market.simulate import simulate
 from tests.released import V1

@@ -15,9 +15,9 @@ from segb_training.data.load import save_dataset
 from segb_training.market.simulate import simulate
 from segb_training.models import transformer
 from segb_training.models.policy import Policy
+from segb_training.pipeline.train import TrainingRun, train
 from segb_training.settings import Settings
 from segb_training.stages import trainer
-from segb_training.train import Job, train
 from tests.commands import TINY
 
 PULLED_APART = """
@@ -75,7 +75,7 @@ def test_training_streams_every_part_and_never_loads_more(tmp_path, monkeypatch)
     monkeypatch.setattr(trainer, "WINDOWS_A_PART", 30 * 64)
     loads, load = [], stored.StoredDataset.load
     monkeypatch.setattr(stored.StoredDataset, "load", lambda part: loads.append(part) or load(part))
-    job = Job(Settings().changed(TINY[1::2]), "streamed", logs_only=True)
+    job = TrainingRun(Settings().changed(TINY[1::2]), "streamed", logs_only=True)
     train(stored.StoredDataset.open(tmp_path), job, tmp_path / "model")
     seen = {
         pair for part in loads for pair in zip(part.keys["campaign_id"], part.keys["period_id"], strict=True)

@@ -6,9 +6,10 @@ from segb.bidding.features import observe
 from segb.bidding.records import TOTALS, Field
 from segb.errors import SegbError
 from segb_training.data.dataset import Dataset
-from segb_training.evaluation.bidders import controller_bidder
+from segb_training.data.periods import Periods, blank_table
+from segb_training.data.stream import Stream
+from segb_training.market.bidders import controller_bidder
 from segb_training.market.engine import Engine
-from segb_training.market.periods import Periods, blank_table
 from segb_training.market.replay import replay
 from segb_training.market.simulate import simulate
 from segb_training.models.policy import Policy
@@ -19,7 +20,6 @@ from segb_training.stages.imitation import train_policy
 from segb_training.stages.iql import train_critic
 from segb_training.stages.team import Team
 from segb_training.stages.trainer import Trainer
-from segb_training.stream import Stream
 
 TINY = Settings().changed(
     [

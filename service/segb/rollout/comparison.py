@@ -1,7 +1,6 @@
 """The arms of a split side by side, with a 95% interval on each difference."""
 
 from collections.abc import Sequence
-from statistics import NormalDist
 
 import numpy as np
 from pydantic import BaseModel
@@ -13,7 +12,6 @@ from segb.rollout.outcomes import Outcome
 from segb.text import printable
 
 LEAST_CAMPAIGNS = 10  # in each arm, for an interval
-NORMAL_QUANTILE = NormalDist().inv_cdf(0.975)
 
 
 class Measure(BaseModel):
@@ -108,17 +106,14 @@ def _measure(above: Floats, below: Floats, in_candidate: Flags, campaign: Floats
     difference, interval = candidate - control, None
     if min(campaigns) >= LEAST_CAMPAIGNS:
         error = np.linalg.norm(np.bincount(campaign.astype(np.intp), influence))
-        margin = float(_student_quantile(min(campaigns) - 1) * error)
+        margin = float(t_quantile(min(campaigns) - 1) * error)
         interval = (difference - margin, difference + margin)
     return Measure(control=control, candidate=candidate, difference=difference, interval=interval)
 
 
-def _student_quantile(freedom: int) -> float:
-    """Fisher's expansion about the normal quantile, within 0.001 from 9 degrees of freedom."""
-    z = NORMAL_QUANTILE
-    return (
-        z
-        + (z**3 + z) / (4 * freedom)
-        + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
-        + 2.56 / freedom**3
-    )
+def t_quantile(freedom: float) -> float:
+    """Student's t at 97.5%, for 1 degree of freedom or more. With t = sqrt(freedom) * tan(angle), the density
+    of the angle is proportional to cos(angle) ** (freedom - 1)."""
+    edges = np.linspace(0, min(np.pi / 2, 8 / np.sqrt(freedom)), 4097)
+    mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
+    return float(np.sqrt(freedom) * np.tan(np.interp(0.95 * mass[-1], mass, edges[1:])))

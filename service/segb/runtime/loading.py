@@ -20,7 +20,7 @@ from segb.runtime.sample_histories import sample_histories
 # By name, so that a plain install never imports PyTorch.
 BACKENDS = {
     Runtime.ONNX: "segb.runtime.onnx_backend:OnnxBackend",
-    Runtime.TORCH: "segb_training.torch_backend:TorchBackend",
+    Runtime.TORCH: "segb_training.models.torch_backend:TorchBackend",
 }
 WARM_UP_HISTORIES = 8  # from the first step to late in the period
 REFERENCE_HISTORIES = 48  # one at each step

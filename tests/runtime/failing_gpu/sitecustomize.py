@@ -23,7 +23,7 @@ def fault(size, precision):
 def torch_backend(*arguments):
     import torch
 
-    from segb_training.torch_backend import CudaGraph, TorchBackend
+    from segb_training.models.torch_backend import CudaGraph, TorchBackend
 
     def run(self, inputs, sound=CudaGraph.__call__):
         if is_failed():

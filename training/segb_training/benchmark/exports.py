@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from segb_training.benchmark import studies
-from segb_training.benchmark.markets import GIVEN, Market
+from segb_training.benchmark.cache import Notes
+from segb_training.benchmark.markets import GIVEN, MarketData
 from segb_training.benchmark.results import Board, Results
-from segb_training.benchmark.store import Notes
 from segb_training.benchmark.tables import present
 
 
-def write_csv_files(results: Results, markets: dict[str, Market], out: Path) -> None:
+def write_csv_files(results: Results, markets: dict[str, MarketData], out: Path) -> None:
     for market, board in results.replayed.items():
         latency = results.latency if market == GIVEN else {}
         _write(out / f"{'results' if market == GIVEN else market}.csv", list(_by_seed(board, latency)))
@@ -52,7 +52,7 @@ def _leads(results: Results) -> Iterator[Notes]:
                     }
 
 
-def _tuning(markets: dict[str, Market]) -> Iterator[Notes]:
+def _tuning(markets: dict[str, MarketData]) -> Iterator[Notes]:
     for market in markets.values():
         for name, candidates in market.tuning().items():
             for tried in candidates:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from segb_training.benchmark import measures, studies
-from segb_training.benchmark.markets import COLD, DENSE, GIVEN, Market
+from segb_training.benchmark.cache import Notes
+from segb_training.benchmark.markets import COLD, DENSE, GIVEN, MarketData
 from segb_training.benchmark.policies import Policies
 from segb_training.benchmark.sizes import SCALES, Sizes
-from segb_training.benchmark.store import Notes
 
 Measure = Literal["replay", "live", "latency"]
 
@@ -25,12 +25,12 @@ class Job:
     def name(self) -> str:
         return f"{self.measure}-{self.policy}-{self.seed}"
 
-    def result(self, markets: dict[str, Market], sizes: Sizes) -> Notes | None:
-        """From the store, if it is there. None for a policy that the logs cannot give."""
+    def result(self, markets: dict[str, MarketData], sizes: Sizes) -> Notes | None:
+        """From the cache, if it is there. None for a policy that the logs cannot give."""
         market = markets[self.market]
-        return market.store.once(self.name, lambda: self._measure(market, sizes))
+        return market.cache.once(self.name, lambda: self._measure(market, sizes))
 
-    def _measure(self, market: Market, sizes: Sizes) -> Notes | None:
+    def _measure(self, market: MarketData, sizes: Sizes) -> Notes | None:
         if self.policy == studies.ORACLE:
             return {"columns": measures.best_possible(market, self.scales), "seconds": 0.0}
         if not (fitted := Policies(market, sizes, self.seed).fit(self.policy)):
@@ -43,7 +43,7 @@ class Job:
         return {"columns": measures.replayed(market, bidder, self.scales), "seconds": seconds}
 
 
-def plan_jobs(markets: dict[str, Market], sizes: Sizes) -> list[Job]:
+def plan_jobs(markets: dict[str, MarketData], sizes: Sizes) -> list[Job]:
     """Neighbours differ in market, and what builds on a fit comes well after it, so workers seldom wait."""
 
     def jobs(

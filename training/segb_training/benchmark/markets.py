@@ -11,8 +11,8 @@ import torch
 
 from segb.bidding.records import Field
 from segb.errors import SegbError
+from segb_training.benchmark.cache import Notes, WorkCache
 from segb_training.benchmark.sizes import Sizes
-from segb_training.benchmark.store import Notes, Store
 from segb_training.data.dataset import Dataset, sorted_naturally
 from segb_training.data.load import save_dataset
 from segb_training.data.stored import StoredDataset
@@ -27,10 +27,10 @@ UNSEEN_EVERY = 4  # for the cold start, every fourth campaign is held out
 
 
 @dataclass(frozen=True)
-class Market:
+class MarketData:
     name: str
     stored: tuple[StoredDataset, StoredDataset, StoredDataset]  # training, validation and test
-    store: Store
+    cache: WorkCache
 
     @cached_property
     def training(self) -> Dataset:
@@ -58,11 +58,11 @@ class Market:
 
     def tune(self, name: str, try_all: Callable[[], list[Notes]]) -> Notes:
         """The best options, where `try_all` gives each candidate's `options` and `validation` score."""
-        options: Notes = best(self.store.under(TUNING).once(name, try_all))["options"]
+        options: Notes = best(self.cache.under(TUNING).once(name, try_all))["options"]
         return options
 
     def tuning(self) -> dict[str, list[Notes]]:
-        return self.store.under(TUNING).pieces()
+        return self.cache.under(TUNING).pieces()
 
 
 def best(tried: Iterable[Notes]) -> Notes:
@@ -94,11 +94,11 @@ def open_given(dataset: Path, test: Path, sizes: Sizes) -> tuple[StoredDataset, 
 
 
 def make_markets(
-    given: tuple[StoredDataset, StoredDataset, StoredDataset], sizes: Sizes, store: Store
-) -> dict[str, Market]:
+    given: tuple[StoredDataset, StoredDataset, StoredDataset], sizes: Sizes, cache: WorkCache
+) -> dict[str, MarketData]:
     """Without enough campaigns to hold some out, there is no cold start."""
-    folder, (training_days, test_days) = store.folder / "dense-days", sizes.dense_days
-    store.once(
+    folder, (training_days, test_days) = cache.folder / "dense-days", sizes.dense_days
+    cache.once(
         "dense-days",
         lambda: save_dataset(
             simulate("dense", training_days + test_days, sizes.simulated_steps, DENSE_SEED), folder
@@ -113,7 +113,7 @@ def make_markets(
     training, validation, test = (np.isin(part.keys["campaign_id"], unseen) for part in given)
     if unseen and not training.all() and not validation.all():
         days[COLD] = given[0].take(~training), given[1].take(~validation), given[2].take(test)
-    return {name: Market(name, stored, store.under(name)) for name, stored in days.items()}
+    return {name: MarketData(name, stored, cache.under(name)) for name, stored in days.items()}
 
 
 def _sampled(

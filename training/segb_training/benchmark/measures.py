@@ -6,22 +6,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from segb.bidding.records import Field, Floats
-from segb_training.benchmark.markets import DENSE, DENSE_SEED, Market, same_luck
+from segb_training.benchmark.cache import Notes
+from segb_training.benchmark.markets import DENSE, DENSE_SEED, MarketData, same_luck
 from segb_training.benchmark.sizes import Sizes
-from segb_training.benchmark.store import Notes
 from segb_training.data.load import Columns
-from segb_training.evaluation.bidders import controller_bidder
+from segb_training.data.periods import Periods
 from segb_training.evaluation.evaluate import at_scales
 from segb_training.market.auction import draw_advertisers
+from segb_training.market.bidders import controller_bidder
 from segb_training.market.live import LiveDay
 from segb_training.market.oracle import oracle
-from segb_training.market.periods import Periods
 from segb_training.market.replay import Bidder, Replay, replay
 
 WARM_UP_DECISIONS = 5
 
 
-def replayed(market: Market, bidder: Bidder, scales: Sequence[float]) -> Notes:
+def replayed(market: MarketData, bidder: Bidder, scales: Sequence[float]) -> Notes:
     """Columns, with a row for each test period at each scale."""
     with same_luck():
         parts = [
@@ -30,13 +30,13 @@ def replayed(market: Market, bidder: Bidder, scales: Sequence[float]) -> Notes:
     return _joined(parts)
 
 
-def best_possible(market: Market, scales: Sequence[float]) -> Notes:
+def best_possible(market: MarketData, scales: Sequence[float]) -> Notes:
     return _joined(
         [_keys(periods, at) | {"score": oracle(periods)} for periods, at in at_scales(market.test, scales)]
     )
 
 
-def played_live(market: Market, bidder: Bidder, sizes: Sizes) -> Notes:
+def played_live(market: MarketData, bidder: Bidder, sizes: Sizes) -> Notes:
     """Columns, with a row for each seat on each day. Every market but the dense one bids
     in the sparse auction."""
     dense = market.name == DENSE
@@ -48,7 +48,7 @@ def played_live(market: Market, bidder: Bidder, sizes: Sizes) -> Notes:
         return _joined([_outcomes(day.periods, day.play(bidder)[0], 1.0) for day in live_days])
 
 
-def latency(market: Market, bidder: Bidder, decisions: int) -> Notes:
+def latency(market: MarketData, bidder: Bidder, decisions: int) -> Notes:
     """Of one decision in the middle of a period, from the history to the guardrails."""
     periods = market.test.groups[0].take(np.arange(1))
     history = replay(periods, controller_bidder).histories[:, : periods.steps // 2 + 1]

@@ -7,10 +7,10 @@ from functools import partial
 from segb_training.benchmark.baselines.online_lp import OnlineLp
 from segb_training.benchmark.baselines.tuning import BASELINES, fit_baseline
 from segb_training.benchmark.baselines.voting import RADIUS, with_voting
-from segb_training.benchmark.markets import Market
+from segb_training.benchmark.markets import MarketData
 from segb_training.benchmark.sizes import GROUPS, VOTES, Sizes
-from segb_training.benchmark.variants import LAD, OTHER_FORECASTS, Forecast, Variants
-from segb_training.evaluation.bidders import controller_bidder, model_bidder
+from segb_training.benchmark.variants import LAD, OTHER_FORECASTS, PlannerVariant, Variants
+from segb_training.market.bidders import controller_bidder, model_bidder
 from segb_training.market.replay import Bidder
 from segb_training.models.torch_model import TorchModel
 
@@ -23,9 +23,9 @@ NO_GRPO_RETURN_FACTORS = (1.0, 1.5, 2.0, 3.0)
 
 @dataclass(frozen=True)
 class Policies:
-    """Of one market and seed. What has been trained before is read from the market's store."""
+    """Of one market and seed. What has been trained before is read from the market's cache."""
 
-    market: Market
+    market: MarketData
     sizes: Sizes
     seed: int
 
@@ -88,7 +88,7 @@ class Policies:
         return voting, seconds + criticising * (critics_seed != self.seed)
 
 
-def _evolved(segb: Variants, forecast: Forecast = LAD, group: int | None = None) -> Fitted:
+def _evolved(segb: Variants, forecast: PlannerVariant = LAD, group: int | None = None) -> Fitted:
     return _bidding(segb.evolved(forecast, group))
 
 

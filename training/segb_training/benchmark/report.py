@@ -7,14 +7,14 @@ from segb.text import printable
 from segb_training.benchmark import studies, tables
 from segb_training.benchmark.baselines.tuning import BASELINES
 from segb_training.benchmark.exports import write_csv_files
-from segb_training.benchmark.markets import COLD, DENSE, GIVEN, Market
+from segb_training.benchmark.markets import COLD, DENSE, GIVEN, MarketData
 from segb_training.benchmark.outputs import FIGURE_2_PLOT, REPORT, SETTINGS, TABLE_1_PLOT, claim_results
 from segb_training.benchmark.plots import write_plots
 from segb_training.benchmark.results import Results
 from segb_training.benchmark.sizes import QUICK, Sizes
 
 
-def write_report(results: Results, markets: dict[str, Market], sizes: Sizes, out: Path) -> str:
+def write_report(results: Results, markets: dict[str, MarketData], sizes: Sizes, out: Path) -> str:
     """Write every file, and give a summary to print."""
     report = "\n\n".join(_sections(results, markets, sizes)) + "\n"
     for path in reversed(claim_results(out)):  # this run may have no cold start, and an earlier one's must go
@@ -27,7 +27,7 @@ def write_report(results: Results, markets: dict[str, Market], sizes: Sizes, out
     return f"{table_1}\nWrote {printable(str(out / REPORT))}, with plots and CSV files."
 
 
-def _sections(results: Results, markets: dict[str, Market], sizes: Sizes) -> Iterator[str]:
+def _sections(results: Results, markets: dict[str, MarketData], sizes: Sizes) -> Iterator[str]:
     yield "# segb benchmark"
     if sizes == QUICK:
         yield "**This is a `--quick` run. Its models are toys, and its scores mean nothing.**"

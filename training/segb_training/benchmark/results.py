@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segb.bidding.records import Floats
+from segb_training.benchmark.cache import Notes
 from segb_training.benchmark.jobs import Job
-from segb_training.benchmark.markets import Market
+from segb_training.benchmark.markets import MarketData
 from segb_training.benchmark.sizes import Sizes
 from segb_training.benchmark.statistics import Estimate, Jackknife, best_of_runs
-from segb_training.benchmark.store import Notes
 from segb_training.benchmark.studies import ORACLE
 from segb_training.evaluation.evaluate import OVER_TARGET
 
@@ -90,7 +90,7 @@ class Results:
     latency: dict[str, Notes]  # by policy
 
     @classmethod
-    def collect(cls, jobs: Sequence[Job], markets: dict[str, Market], sizes: Sizes) -> "Results":
+    def collect(cls, jobs: Sequence[Job], markets: dict[str, MarketData], sizes: Sizes) -> "Results":
         runs: dict[str, dict[str, dict[str, list[Notes]]]] = defaultdict(lambda: defaultdict(dict))
         for job in jobs:
             if result := job.result(markets, sizes):

@@ -17,18 +17,18 @@ import segb
 import segb_training
 from segb.errors import SegbError
 from segb.runtime.bundle import checksum
+from segb_training.benchmark.cache import WorkCache
 from segb_training.benchmark.jobs import Job, plan_jobs
-from segb_training.benchmark.markets import Market, make_markets, open_given
+from segb_training.benchmark.markets import MarketData, make_markets, open_given
 from segb_training.benchmark.outputs import claim_results
 from segb_training.benchmark.report import write_report
 from segb_training.benchmark.results import Results
 from segb_training.benchmark.sizes import Sizes
-from segb_training.benchmark.store import Store
 from segb_training.data.stored import StoredDataset
 
-LIBRARIES = ("d3rlpy", "numpy", "scipy", "torch")  # whose versions can move a score
+LIBRARIES = ("d3rlpy", "numpy", "torch")  # whose versions can move a score
 
-_worker_markets: dict[str, Market] = {}  # a worker loads the days once, for all its jobs
+_worker_markets: dict[str, MarketData] = {}  # a worker loads the days once, for all its jobs
 
 
 def run_benchmark(dataset: Path, test: Path, out: Path, sizes: Sizes, workers: int) -> None:
@@ -36,12 +36,12 @@ def run_benchmark(dataset: Path, test: Path, out: Path, sizes: Sizes, workers: i
     given = open_given(dataset, test, sizes)
     run = work_name(given, sizes)
     try:
-        store = Store(out).under("work").under(run)
+        cache = WorkCache(out).under("work").under(run)
     except OSError as error:
         raise SegbError(f"Cannot write to {out}: {error.strerror}.") from error
-    markets = make_markets(given, sizes, store)
+    markets = make_markets(given, sizes, cache)
     jobs = plan_jobs(markets, sizes)
-    left = [job for job in jobs if not markets[job.market].store.has(job.name)]
+    left = [job for job in jobs if not markets[job.market].cache.has(job.name)]
     print(f"{len(jobs) - len(left)} of {len(jobs)} jobs are done already.", flush=True)
     _work([job for job in left if job.measure != "latency"], markets, sizes, workers)
     torch.set_num_threads(1)  # latency is timed here, now that nothing else runs
@@ -59,7 +59,7 @@ def work_name(given: Sequence[StoredDataset], sizes: Sizes) -> str:
     return checksum(repr(([days.fingerprint() for days in given], sizes, code)).encode())[:16]
 
 
-def _work(jobs: Sequence[Job], markets: dict[str, Market], sizes: Sizes, workers: int) -> None:
+def _work(jobs: Sequence[Job], markets: dict[str, MarketData], sizes: Sizes, workers: int) -> None:
     others = set(multiprocessing.active_children())
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (markets,))
     try:
@@ -78,7 +78,7 @@ def _work(jobs: Sequence[Job], markets: dict[str, Market], sizes: Sizes, workers
         pool.shutdown(cancel_futures=True)
 
 
-def _start_worker(markets: dict[str, Market]) -> None:
+def _start_worker(markets: dict[str, MarketData]) -> None:
     _worker_markets.update(markets)
     torch.set_num_threads(1)
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from segb.bidding.records import Floats
 from segb.bidding.score import score
+from segb.rollout.comparison import t_quantile
 
 MOST_CLUSTERS = 64  # more days or campaigns are left out several at a time
 ROUNDING = 1e-20  # a variance below this is none
@@ -49,7 +49,7 @@ class Jackknife:
         if variances.sum() < ROUNDING:
             return Estimate(value, value, value)
         freedom = variances.sum() ** 2 / (variances**2 / freedoms).sum()  # Welch and Satterthwaite
-        reach = float(stdtrit(freedom, 0.975) * np.sqrt(variances.sum()))
+        reach = float(t_quantile(freedom) * np.sqrt(variances.sum()))
         return Estimate(value, value - reach, value + reach)
 
 

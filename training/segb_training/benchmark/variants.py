@@ -7,36 +7,36 @@ from functools import cached_property
 import torch
 from torch import nn
 
+from segb_training.benchmark.cache import Notes
 from segb_training.benchmark.forecasters import GlobalDiffusion, NoForecast, Regression
-from segb_training.benchmark.markets import Market
-from segb_training.benchmark.store import Notes
+from segb_training.benchmark.markets import MarketData
 from segb_training.data.dataset import Dataset
-from segb_training.market.knowledge import knowledge_of
+from segb_training.data.stream import Stream
+from segb_training.market.landscape_source import find_landscapes
 from segb_training.models.critic import Critic, Ensemble
 from segb_training.models.planner import Planner
 from segb_training.models.policy import Policy
 from segb_training.models.torch_model import TorchModel
-from segb_training.recipes import Judge, LogStages, learn_in_hindsight
+from segb_training.pipeline.recipes import Judge, LogStages, learn_in_hindsight
 from segb_training.settings import Settings
 from segb_training.stages.planning import new_planner
 from segb_training.stages.team import Team
 from segb_training.stages.trainer import Trainer
-from segb_training.stream import Stream
 
 
 @dataclass(frozen=True)
-class Forecast:
+class PlannerVariant:
     name: str
     kind: type[Planner] = Planner
     changes: tuple[str, ...] = ()
 
 
-LAD = Forecast("lad")
+LAD = PlannerVariant("lad")
 OTHER_FORECASTS = (
-    Forecast("no-next-state", NoForecast, ("planner.updates=0",)),
-    Forecast("global-diffusion", GlobalDiffusion),
-    Forecast("regression", Regression),
-    Forecast(
+    PlannerVariant("no-next-state", NoForecast, ("planner.updates=0",)),
+    PlannerVariant("global-diffusion", GlobalDiffusion),
+    PlannerVariant("regression", Regression),
+    PlannerVariant(
         "literal-diffusion",
         changes=("planner.noise_schedule=linear", "planner.guidance=0.2", "planner.temperature=1"),
     ),
@@ -46,11 +46,11 @@ OTHER_FORECASTS = (
 class Variants:
     """Of one market and seed. Each method gives its result, and the CPU seconds of every stage behind it."""
 
-    def __init__(self, market: Market, settings: Settings, seed: int) -> None:
+    def __init__(self, market: MarketData, settings: Settings, seed: int) -> None:
         self._market, self._settings, self._seed = market, settings, seed
         self._trainer = Trainer(None, seed, Team(torch.device("cpu")))
 
-    def imitated(self, forecast: Forecast = LAD) -> tuple[TorchModel, float]:
+    def imitated(self, forecast: PlannerVariant = LAD) -> tuple[TorchModel, float]:
         def train() -> TorchModel:
             stages = replace(self._stages, settings=self._settings.changed(forecast.changes))
             planner = new_planner(self._trainer, stages.settings.planner, stages.varied[0], forecast.kind)
@@ -68,12 +68,12 @@ class Variants:
     def critics(self) -> tuple[Ensemble, float]:
         settings = self._settings.critic
         critics = Ensemble([Critic(settings) for _ in range(settings.ensemble)])
-        notes = self._market.store.fit(
+        notes = self._market.cache.fit(
             f"critics-{self._seed}", critics, lambda: (self._stages.fit_critics(), {})
         )
         return critics, notes["seconds"]
 
-    def evolved(self, forecast: Forecast = LAD, group: int | None = None) -> tuple[TorchModel, float]:
+    def evolved(self, forecast: PlannerVariant = LAD, group: int | None = None) -> tuple[TorchModel, float]:
         (start, imitating), (critics, criticising) = self.imitated(forecast), self.critics()
         settings = self._settings.changed([f"grpo.group={group}"] if group else [])
         model, evolving = self._model(
@@ -93,11 +93,13 @@ class Variants:
             days.map(lambda periods: replace(periods, landscapes=None))
             for days in (self._market.training, self._market.validation)
         )
-        knowledge = knowledge_of(logs, held_out)
-        if knowledge.landscapes == "none":
+        landscapes = find_landscapes(logs, held_out)
+        if landscapes.kind == "none":
             return None
         return self._model(
-            "estimated", LAD, lambda: self._play_and_learn(knowledge.add_to(logs), knowledge.add_to(held_out))
+            "estimated",
+            LAD,
+            lambda: self._play_and_learn(landscapes.add_to(logs), landscapes.add_to(held_out)),
         )
 
     @cached_property
@@ -110,7 +112,7 @@ class Variants:
         return learn_in_hindsight(self._trainer, self._settings, Stream.of(training), judge, None)
 
     def _model(
-        self, name: str, forecast: Forecast, train: Callable[[], TorchModel]
+        self, name: str, forecast: PlannerVariant, train: Callable[[], TorchModel]
     ) -> tuple[TorchModel, float]:
         def networks_and_notes() -> tuple[nn.Module, Notes]:
             trained = train()
@@ -118,5 +120,5 @@ class Variants:
 
         settings = self._settings.changed(forecast.changes)
         model = TorchModel(forecast.kind(settings.planner), Policy(settings.policy), 0.0)
-        notes = self._market.store.fit(f"{name}-{self._seed}", model.networks(), networks_and_notes)
+        notes = self._market.cache.fit(f"{name}-{self._seed}", model.networks(), networks_and_notes)
         return replace(model, target_return=notes["target_return"]), notes["seconds"]

@@ -1,1 +1,1 @@
-"""Logs to a dataset, and a dataset to arrays."""
+"""A dataset: its tables on disk, and its campaign periods as arrays."""

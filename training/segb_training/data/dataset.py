@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from segb_training.market.periods import Periods
+from segb_training.data.periods import Periods
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from segb_training.data import checks
 from segb_training.data.checks import CURVE, OUTCOMES
 from segb_training.data.database import Connection, scratch_database
 from segb_training.data.dataset import Dataset
+from segb_training.data.periods import Indices, Landscapes, Periods, blank_table
 from segb_training.data.tables import (
     FORECASTS,
     LANDSCAPES_FILE,
@@ -22,7 +23,6 @@ from segb_training.data.tables import (
     STEP_TOTALS,
     write_dataset,
 )
-from segb_training.market.periods import Indices, Landscapes, Periods, blank_table
 
 PERIODS_A_FETCH = 256
 # The column that holds each field of a request, as the engine sent it.

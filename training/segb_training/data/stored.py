@@ -13,9 +13,9 @@ from segb_training.data.checks import check_steps, open_steps
 from segb_training.data.database import scratch_database
 from segb_training.data.dataset import Dataset, sorted_naturally
 from segb_training.data.load import Columns, load_periods
+from segb_training.data.periods import Indices
+from segb_training.data.stream import Stream
 from segb_training.data.tables import LANDSCAPES_FILE, QUIET_END, STEPS_FILE
-from segb_training.market.periods import Indices
-from segb_training.stream import Stream
 
 VALIDATION_SHARE = 0.15
 PART_PERIODS = 8192  # of 48 steps, and fewer of longer ones. With landscapes that is 0.5 GB

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from segb.bidding.records import FIELD_NAMES, FORECAST, TOTALS
 from segb.errors import SegbError
 from segb_training.data.database import Connection, create_table, first_row, scratch_database
-from segb_training.outputs import claim
+from segb_training.data.outputs import claim
 
 FORMAT_VERSION = 1
 FORMAT_KEY = "segb_format_version"

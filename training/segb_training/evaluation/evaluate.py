@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from segb.bidding.records import Field, Flags, Floats
 from segb.errors import SegbError
 from segb_training.data.dataset import Dataset
+from segb_training.data.periods import Indices, Periods
 from segb_training.evaluation.scenarios import Scenario, stage
 from segb_training.market.oracle import oracle
-from segb_training.market.periods import Indices, Periods
 from segb_training.market.replay import Bidder, Replay, replay
 
 VALIDATION_SCALES = (0.5, 1.0, 1.5)

@@ -13,7 +13,8 @@ from segb.bidding.decide import Decisions
 from segb.bidding.records import FORECAST, TOTALS, Field, Floats
 from segb.client import BidRequest, BidResponse, Client, RefusedError, UnavailableError
 from segb.errors import SegbError
-from segb_training.evaluation.bidders import Keys, replay_period_id
+from segb_training.market.bidders import replay_period_id
+from segb_training.market.replay import Keys
 
 BATCH = 1000
 TIMEOUT_SECONDS = 30

@@ -8,10 +8,10 @@ from jinja2 import Environment, PackageLoader
 
 from segb.errors import SegbError
 from segb.text import printable
+from segb_training.data.outputs import claim, head
 from segb_training.evaluation.charts import trial_charts
 from segb_training.evaluation.evaluate import Trial
 from segb_training.evaluation.text import campaign_rows, caveat, coverage, evaluation_rows, lead_rows
-from segb_training.outputs import claim, head
 
 MARKS = (b'<p class="note">Scenario: ', b"</b>of the oracle's score</div>")  # in the page of every release
 

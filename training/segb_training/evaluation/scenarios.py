@@ -7,8 +7,8 @@ from typing import assert_never
 import numpy as np
 
 from segb.bidding.records import Field
+from segb_training.data.periods import Periods
 from segb_training.market.engine import OPTIONAL, Engine
-from segb_training.market.periods import Periods
 
 FORECAST_ERROR = 0.2
 PVALUE_BIAS = 1.3

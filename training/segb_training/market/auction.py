@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from segb.bidding.records import TOTALS, Field, Floats
-from segb_training.market.periods import Landscapes, Periods, blank_table
+from segb_training.data.periods import Landscapes, Periods, blank_table
 from segb_training.market.rivals import Rivals
 from segb_training.market.traffic import block_factors, shopping_day
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from segb.bidding.records import FORECAST, TOTALS, Field, Flags, Floats
-from segb_training.market.periods import Periods
+from segb_training.data.periods import Periods
 
 OPTIONAL = (FORECAST, slice(Field.BID_SUM, Field.BID_SUM + 1), slice(Field.PRICE_SUM, Field.PRICE_SUM + 1))
 

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from segb.bidding.guardrails import DEFAULT_CEILING, LEAST_MULTIPLIER
 from segb.bidding.records import Field, Floats
 from segb.bidding.score import score
+from segb_training.data.periods import Indices, Periods, interpolate
 from segb_training.market.oracle import affordable_share
-from segb_training.market.periods import Indices, Periods, interpolate
 
 ZOOM_POINTS = 17
 TIE_BREAK = 1e-5  # among equal scores, the multiplier nearest the target

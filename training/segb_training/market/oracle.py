@@ -4,7 +4,7 @@ import numpy as np
 
 from segb.bidding.records import Field, Floats
 from segb.bidding.score import score
-from segb_training.market.periods import Periods
+from segb_training.data.periods import Periods
 
 ZOOM_POINTS = 33
 

@@ -4,8 +4,8 @@ value on offer is spread over the multiplier that wins it, price / pvalue."""
 import numpy as np
 
 from segb.bidding.records import Field, Floats
+from segb_training.data.periods import OUTCOMES, Landscapes, Periods, blank_table
 from segb_training.market.auction import GRID
-from segb_training.market.periods import OUTCOMES, Landscapes, Periods, blank_table
 from segb_training.market.traffic import shopping_day
 
 POINTS = len(GRID)

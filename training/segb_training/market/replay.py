@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from segb.bidding.decide import Decisions
 from segb.bidding.records import TOTALS, Field, Floats
 from segb.bidding.score import score
+from segb_training.data.periods import OUTCOMES, Periods
 from segb_training.market.engine import Engine, remember
 from segb_training.market.oracle import affordable_share
-from segb_training.market.periods import OUTCOMES, Periods
 
-# Takes the histories so far, and each one's campaign and period id.
-Bidder = Callable[[Floats, Sequence[tuple[str, str]]], Decisions]
+Keys = Sequence[tuple[str, str]]  # each history's campaign and period id
+# Takes the histories so far.
+Bidder = Callable[[Floats, Keys], Decisions]
 # Takes a step and its multipliers. Gives their OUTCOMES before any cap, and the sum of the prices.
 Market = Callable[[int, Floats], tuple[Floats, Floats]]
 

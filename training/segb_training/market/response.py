@@ -10,8 +10,8 @@ import numpy as np
 
 from segb.bidding.records import Field, Floats
 from segb_training.data.dataset import Dataset
+from segb_training.data.periods import OUTCOMES, Landscapes, Periods
 from segb_training.market.auction import GRID
-from segb_training.market.periods import OUTCOMES, Landscapes, Periods
 
 ON_OFFER = [Field.OPPORTUNITIES, Field.PRICE_SUM, Field.PVALUE_SUM]  # what each of OUTCOMES is a share of
 BINS = 60

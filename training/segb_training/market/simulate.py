@@ -3,8 +3,8 @@
 import numpy as np
 from tqdm import trange
 
+from segb_training.data.periods import Periods, concatenate
 from segb_training.market.auction import ADVERTISERS, auction_day, draw_advertisers
-from segb_training.market.periods import Periods, concatenate
 from segb_training.market.random_market import random_day
 
 

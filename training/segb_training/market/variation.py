@@ -3,7 +3,7 @@
 import numpy as np
 
 from segb.bidding.records import TOTALS, Field, Floats
-from segb_training.market.periods import Indices, Periods, interpolate
+from segb_training.data.periods import Indices, Periods, interpolate
 
 BUDGET_RANGE = 0.8  # in logs, either way
 TARGET_RANGE = 0.3
@@ -30,7 +30,7 @@ def vary(pool: Periods, rows: Indices, rng: np.random.Generator, splices: int = 
     return periods
 
 
-def disguise(pool: Periods, rows: Indices, rng: np.random.Generator) -> Periods:
+def augment(pool: Periods, rows: Indices, rng: np.random.Generator) -> Periods:
     """With more splices, and noise on the volumes, whose exact values would tell the day. This is for GRPO,
     which plays each period hundreds of times. Imitation scores better without it."""
     periods = vary(pool, rows, rng, DISGUISE_SPLICES)

@@ -14,10 +14,10 @@ from segb.bidding.records import FORECAST, TOTALS, Field, Flags, Floats
 from segb.bidding.timeline import TICKS
 from segb.errors import SegbError
 from segb_training.data.dataset import Dataset
+from segb_training.data.periods import OUTCOMES, Indices, Periods
 from segb_training.market.engine import Engine, remember
-from segb_training.market.knowledge import with_unknown_traffic
+from segb_training.market.landscape_source import with_unknown_traffic
 from segb_training.market.oracle import affordable_share
-from segb_training.market.periods import OUTCOMES, Indices, Periods
 from segb_training.market.variation import vary
 from segb_training.models.changes import COLUMNS
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from segb_training.data.stream import Stream
 from segb_training.models.policy import Policy
 from segb_training.settings import GrpoSettings
 from segb_training.stages.episodes import Episodes, masked_mean
 from segb_training.stages.trainer import Trainer
-from segb_training.stream import Stream
 
 # The value of candidate actions [group, batch, ticks] at a batch's states.
 ActionValues = Callable[[Episodes, Tensor], Tensor]

@@ -4,11 +4,11 @@ from copy import deepcopy
 
 from torch import Tensor, nn
 
+from segb_training.data.stream import Stream
 from segb_training.models.policy import Policy
 from segb_training.settings import Schedule
 from segb_training.stages.episodes import Episodes, masked_mean
 from segb_training.stages.trainer import Trainer
-from segb_training.stream import Stream
 
 HUBER_WIDTH = 0.2  # where nothing is at stake the best multiplier is arbitrary, and should not pull hard
 

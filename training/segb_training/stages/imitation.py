@@ -3,11 +3,11 @@
 from torch import Tensor
 
 from segb.errors import SegbError
+from segb_training.data.stream import Stream
 from segb_training.models.policy import Policy
 from segb_training.settings import PolicySettings
 from segb_training.stages.episodes import Episodes, masked_mean
 from segb_training.stages.trainer import Trainer
-from segb_training.stream import Stream
 
 
 def new_policy(trainer: Trainer, settings: PolicySettings, train: Episodes) -> Policy:

@@ -5,11 +5,11 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
+from segb_training.data.stream import Stream
 from segb_training.models.critic import Critic, Ensemble
 from segb_training.settings import CriticSettings
 from segb_training.stages.episodes import Episodes, masked_mean
 from segb_training.stages.trainer import Trainer
-from segb_training.stream import Stream
 
 
 def train_critics(trainer: Trainer, settings: CriticSettings, train: Stream[Episodes]) -> Ensemble:

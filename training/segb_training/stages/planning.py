@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from segb.bidding.features import PLANNED
+from segb_training.data.stream import Stream
 from segb_training.models.changes import COLUMNS
 from segb_training.models.planner import Planner
 from segb_training.settings import PlannerSettings, Schedule
 from segb_training.stages.episodes import Episodes, masked_mean
 from segb_training.stages.trainer import Trainer
-from segb_training.stream import Stream
 
 PLANNED_AT_ONCE = 256  # episodes
 

@@ -12,16 +12,15 @@ from segb.bidding.decide import Decisions, decide
 from segb.bidding.features import Float32Array
 from segb.bidding.records import Field, Floats
 from segb_training.data.dataset import Dataset
-from segb_training.evaluation.bidders import Keys
+from segb_training.data.stream import Stream
 from segb_training.market.engine import Engine
 from segb_training.market.hindsight import best_multipliers
-from segb_training.market.replay import replay
-from segb_training.market.variation import change_mid_day, disguise
+from segb_training.market.replay import Keys, replay
+from segb_training.market.variation import augment, change_mid_day
 from segb_training.models.torch_model import TorchModel
 from segb_training.settings import ReplayGrpoSettings
 from segb_training.stages.grpo import objective
 from segb_training.stages.trainer import Trainer
-from segb_training.stream import Stream
 
 PLAYS_A_PART = 32  # of a large dataset, before the next is loaded
 
@@ -88,7 +87,7 @@ def _play(
     pool = dataset.groups[
         rng.choice(len(dataset.groups), p=[len(group) / len(dataset) for group in dataset.groups])
     ]
-    periods = disguise(pool, rng.integers(len(pool), size=settings.periods), rng)
+    periods = augment(pool, rng.integers(len(pool), size=settings.periods), rng)
     periods = change_mid_day(periods, rng, fault_rate)
     faults, copies = (
         Engine.unreliable(periods, rng, fault_rate),

@@ -10,11 +10,10 @@ from tqdm import tqdm
 from segb.bidding.decide import Decisions
 from segb.bidding.records import Field, Floats
 from segb_training.data.dataset import Dataset
-from segb_training.evaluation.bidders import Keys
+from segb_training.data.periods import Periods
 from segb_training.market.engine import Engine
 from segb_training.market.hindsight import best_multipliers
-from segb_training.market.periods import Periods
-from segb_training.market.replay import Bidder, replay
+from segb_training.market.replay import Bidder, Keys, replay
 from segb_training.market.variation import change_mid_day, vary
 from segb_training.stages.episodes import Episodes, observe_periods, ticks_of
 

@@ -48,7 +48,7 @@ class Team:
             for gradient, mean in zip(gradients, means, strict=True):
                 gradient.copy_(mean.view_as(gradient))
 
-    def leaders(self, value: float) -> float:
+    def broadcast(self, value: float) -> float:
         """The first member's value, so that all take the same turn."""
         if self.size == 1:
             return value

@@ -15,10 +15,10 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from segb.errors import SegbError
+from segb_training.data.stream import Stream
 from segb_training.settings import Schedule
 from segb_training.stages.episodes import Episodes
 from segb_training.stages.team import Team
-from segb_training.stream import Stream
 
 VALIDATIONS = 10  # in a stage
 CHECKPOINT_SECONDS = 20
@@ -102,7 +102,7 @@ class Trainer:
                 self.reseed(stage)
                 network.eval()
                 with torch.no_grad():
-                    validated = self.team.leaders(float(validation_loss()))
+                    validated = self.team.broadcast(float(validation_loss()))
                 self.plot(f"{stage}/validation_loss", validated, update)
                 progress.keep_if_best(validated)
                 bar.set_postfix(loss=value.item(), validation=validated, refresh=False)

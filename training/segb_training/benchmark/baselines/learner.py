@@ -11,8 +11,7 @@ from segb.bidding.decide import Decisions, guard
 from segb.bidding.features import INDEX, Observation, observe, returns_to_go
 from segb.bidding.records import Floats
 from segb_training.benchmark.baselines.views import View
-from segb_training.evaluation.bidders import Keys
-from segb_training.market.replay import Bidder
+from segb_training.market.replay import Bidder, Keys
 from segb_training.stages.episodes import Episodes
 from segb_training.stages.imitation import choose_target_return
 

@@ -11,11 +11,10 @@ from segb.bidding.records import Field, Floats
 from segb.bidding.timeline import TICKS
 from segb_training.benchmark.baselines.learner import guarded
 from segb_training.data.dataset import Dataset
-from segb_training.evaluation.bidders import Keys
+from segb_training.data.periods import Indices
 from segb_training.market.auction import GRID
 from segb_training.market.hindsight import best_to_hold
-from segb_training.market.periods import Indices
-from segb_training.market.replay import Bidder
+from segb_training.market.replay import Bidder, Keys
 
 POINTS = 96
 PRIOR = 0.1  # of the budget: how much spending it takes for today's market to count as much as the past

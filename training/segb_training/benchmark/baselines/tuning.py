@@ -12,9 +12,9 @@ from segb_training.benchmark.baselines.d3rlpy_learners import DecisionTransforme
 from segb_training.benchmark.baselines.diffbid import DiffBid
 from segb_training.benchmark.baselines.learner import Learner
 from segb_training.benchmark.baselines.views import VIEWS
-from segb_training.benchmark.markets import Market, best
+from segb_training.benchmark.cache import Notes
+from segb_training.benchmark.markets import MarketData, best
 from segb_training.benchmark.sizes import Sizes
-from segb_training.benchmark.store import Notes
 from segb_training.market.replay import Bidder
 
 TUNING_SEED = 1000  # none of the reported ones
@@ -94,7 +94,7 @@ BASELINES = {
 }
 
 
-def tune(name: str, market: Market, sizes: Sizes) -> Notes:
+def tune(name: str, market: MarketData, sizes: Sizes) -> Notes:
     """The best candidate after a short run. Together they get the updates of one fit."""
     candidates, updates = BASELINES[name].candidates[: sizes.candidates], _short(name, sizes)
 
@@ -105,7 +105,7 @@ def tune(name: str, market: Market, sizes: Sizes) -> Notes:
     return market.tune(name, lambda: list(map(attempt, candidates)))
 
 
-def fit_baseline(name: str, market: Market, sizes: Sizes, seed: int) -> tuple[Bidder, float]:
+def fit_baseline(name: str, market: MarketData, sizes: Sizes, seed: int) -> tuple[Bidder, float]:
     """With the best candidate's options; and the seconds that it took. Some overfit in a whole fit, so a
     short run competes with it."""
     options = tune(name, market, sizes)
@@ -116,7 +116,7 @@ def fit_baseline(name: str, market: Market, sizes: Sizes, seed: int) -> tuple[Bi
             return fresh, _train(fresh, updates, checkpoints, market)
 
         learner = build(name, options, updates)
-        notes = market.store.fit(piece, learner, train)
+        notes = market.cache.fit(piece, learner, train)
         return notes | {"bidder": learner.bidder(notes["return_factor"])}
 
     runs = [
@@ -135,7 +135,7 @@ def build(name: str, options: Notes, updates: int) -> Learner:
     return BASELINES[name].build(view=VIEWS[options["view"]], updates=updates, **own)
 
 
-def _studied(name: str, options: Notes, updates: int, market: Market, sizes: Sizes, seed: int) -> Learner:
+def _studied(name: str, options: Notes, updates: int, market: MarketData, sizes: Sizes, seed: int) -> Learner:
     d3rlpy.seed(seed)
     learner = build(name, options, updates)
     learner.study(
@@ -144,7 +144,7 @@ def _studied(name: str, options: Notes, updates: int, market: Market, sizes: Siz
     return learner
 
 
-def _train(learner: Learner, updates: int, checkpoints: int, market: Market) -> Notes:
+def _train(learner: Learner, updates: int, checkpoints: int, market: MarketData) -> Notes:
     """End on the checkpoint and the target return that replay best on the validation days."""
     tried, weights = list[Notes](), {}
     for checkpoint in range(1, checkpoints + 1):

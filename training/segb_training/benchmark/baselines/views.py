@@ -10,8 +10,8 @@ from segb.bidding.records import Field, Floats
 from segb.bidding.timeline import TICKS, Total, resample
 from segb_training.data import auctionnet_features
 from segb_training.data.dataset import Dataset
+from segb_training.data.periods import OUTCOMES, Periods
 from segb_training.market.engine import Engine
-from segb_training.market.periods import OUTCOMES, Periods
 from segb_training.models.critic import SEEN
 from segb_training.stages.episodes import Episodes, closed_histories, logged_episodes
 
@@ -52,37 +52,29 @@ VIEWS = {
 }
 
 
-@np.errstate(all="ignore")  # a tick without traffic has no means
+@np.errstate(all="ignore")  # a budget may be 0
 def auctionnet_states(records: Floats) -> Float32Array:
     """AUCTIONNET_STATE at the request and at the TICKS ticks before it. Expected conversions stand in for
     counted ones, which replay lacks. The last two features tell what the action is measured against."""
     timeline = resample(records, np.arange(TICKS, -1.0, -1))
     totals, request = timeline.totals, records[:, -1:]
-    gained = np.diff(totals, axis=1, prepend=totals[:, :1])
-    kinds = [Total.BID_SUM, Total.PRICE_SUM, Total.PVALUE_SUM, Total.EXPECTED_CONVERSIONS, Total.WINS]
-    means = gained[..., kinds] / gained[..., Total.OPPORTUNITIES, None]
-    sums, counts = np.nan_to_num(means, posinf=0).cumsum(axis=1), np.isfinite(means).cumsum(axis=1)
-    all_past, last_3 = sums / counts, _last_3(sums) / _last_3(counts)
-    volume = totals[..., Total.OPPORTUNITIES]
-    columns = [
-        1 - totals[..., Total.TIME],
-        1 - totals[..., Total.COST] / request[..., Field.BUDGET],
-        all_past[..., 0],
-        last_3[..., 0],
-        *np.moveaxis(all_past[..., 1:], 2, 0),
-        *np.moveaxis(last_3[..., 1:], 2, 0),
-        timeline.forecast[..., 1],
-        timeline.forecast[..., 0] / TICKS,
-        _last_3(volume),
-        volume,
-        np.log(request[..., Field.BUDGET]),
-        np.log(request[..., Field.TARGET_CPA]),
+    kinds = [
+        Total.OPPORTUNITIES,
+        Total.BID_SUM,
+        Total.PRICE_SUM,
+        Total.PVALUE_SUM,
+        Total.EXPECTED_CONVERSIONS,
+        Total.WINS,
     ]
+    features = auctionnet_features.state_features(
+        last_step=np.diff(totals, axis=1, prepend=totals[:, :1])[..., kinds],
+        time_left=1 - totals[..., Total.TIME],
+        budget_left=1 - totals[..., Total.COST] / request[..., Field.BUDGET],
+        pvalue=timeline.forecast[..., 1],
+        volume=timeline.forecast[..., 0] / TICKS,
+    )
+    columns = [*features.values(), np.log(request[..., Field.BUDGET]), np.log(request[..., Field.TARGET_CPA])]
     return np.asarray(np.nan_to_num(np.stack(np.broadcast_arrays(*columns), axis=2)), dtype=np.float32)
-
-
-def _last_3(running: Floats) -> Floats:
-    return np.asarray(running - running[:, np.maximum(np.arange(TICKS + 1) - 3, 0)])
 
 
 def _as_logged(periods: Periods) -> Floats:

@@ -7,8 +7,7 @@ from segb.bidding.decide import Decisions
 from segb.bidding.features import observe
 from segb.bidding.records import Floats
 from segb_training.benchmark.baselines.learner import guarded
-from segb_training.evaluation.bidders import Keys
-from segb_training.market.replay import Bidder
+from segb_training.market.replay import Bidder, Keys
 from segb_training.models.critic import Ensemble
 
 RADIUS = 0.1  # in log multiplier, as in GAS

@@ -15,7 +15,8 @@ from segb.storage.history import REPLAY_PREFIX
 from segb.storage.record_lines import FORMAT_VERSION
 from segb_training.data.database import first_row
 from segb_training.data.limits import MOST_STEPS
-from segb_training.data.reading.columns import (
+from segb_training.data.tables import FORECASTS, SENT_TOTALS, STEP_TOTALS
+from segb_training.ingest.reading.columns import (
     AMOUNT,
     FLAG,
     POSITIVE,
@@ -25,8 +26,7 @@ from segb_training.data.reading.columns import (
     Rule,
     whole_number,
 )
-from segb_training.data.reading.logs import Logs
-from segb_training.data.tables import FORECASTS, SENT_TOTALS, STEP_TOTALS
+from segb_training.ingest.reading.logs import Logs
 
 LATEST_START = 0.25  # of a period. More than that, spread evenly, would be traffic that never was
 _READ_FOR_RESETS = ("step", "steps", "budget", *SENT_TOTALS)

@@ -5,15 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from segb.errors import SegbError
+from segb_training.data.auctionnet_features import AUCTIONNET_STEPS
 from segb_training.data.database import create_table, first_row, scratch_database
-from segb_training.data.formats import decisions, impressions, step_totals, trajectories
-from segb_training.data.formats.campaigns import add_campaigns, check_periods_match
-from segb_training.data.reading.columns import AUCTIONNET_STEPS
-from segb_training.data.reading.files import find_logs
-from segb_training.data.reading.headers import Headers
-from segb_training.data.reading.layout import Layout
-from segb_training.data.reading.logs import Logs
-from segb_training.data.summary import Summary, summarise
 from segb_training.data.tables import (
     LANDSCAPE_COLUMNS,
     OPTIONAL_STEP_COLUMNS,
@@ -22,6 +15,13 @@ from segb_training.data.tables import (
     claim_dataset,
     write_tables,
 )
+from segb_training.ingest.formats import decisions, impressions, step_totals, trajectories
+from segb_training.ingest.formats.campaigns import add_campaigns, check_periods_match
+from segb_training.ingest.reading.files import find_logs
+from segb_training.ingest.reading.headers import Headers
+from segb_training.ingest.reading.layout import Layout
+from segb_training.ingest.reading.logs import Logs
+from segb_training.ingest.summary import Summary, summarise
 
 FORMATS = {
     impressions.IMPRESSIONS: impressions.add_tables,

@@ -4,9 +4,9 @@ import math
 
 from segb.errors import SegbError
 from segb_training.data import tables
-from segb_training.data.formats.lengths import add_lengths
-from segb_training.data.reading.columns import AMOUNT, OWN_COLUMNS, Column, LogFormat, Rule
-from segb_training.data.reading.logs import Logs
+from segb_training.ingest.formats.lengths import add_lengths
+from segb_training.ingest.reading.columns import AMOUNT, OWN_COLUMNS, Column, LogFormat, Rule
+from segb_training.ingest.reading.logs import Logs
 
 STEP_TOTALS = LogFormat(
     "step totals",

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from segb.text import printable
 from segb_training.data.database import first_row
-from segb_training.data.reading.logs import Logs
 from segb_training.data.tables import QUIET_END
+from segb_training.ingest.reading.logs import Logs
 
 OVERSPENT = 1.5  # times the budget. Engines overshoot a little, and a wrong unit by far more
 UNDERSPENT = 0.01

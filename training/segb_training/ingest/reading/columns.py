@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass
 
+from segb_training.data.auctionnet_features import AUCTIONNET_STEPS
 from segb_training.data.limits import LARGEST, MOST_STEPS
-from segb_training.data.reading.times import FIRST_DAY, LAST_DAY
+from segb_training.ingest.reading.times import FIRST_DAY, LAST_DAY
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,6 @@ PLACE_COLUMNS = (
 SETTING_COLUMNS = (Column("budget", AMOUNT, money="budget"), Column("target_cpa", POSITIVE, money="budget"))
 OWN_COLUMNS = (Column("campaign_id", ID), *PLACE_COLUMNS, *SETTING_COLUMNS)
 
-AUCTIONNET_STEPS = 48
 AUCTIONNET_COLUMNS = (
     Column("campaign_id", NUMBER_ID, header="advertiserNumber"),
     Column("period_id", NUMBER_ID, header="deliveryPeriodIndex"),

@@ -1,15 +1,11 @@
 """The bidders that replay compares. All but the constant go through the code behind POST /bid."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from segb.bidding.decide import Decisions, Model, decide, fall_back, noise_seed
 from segb.bidding.records import Field, Floats
 from segb.storage.history import REPLAY_PREFIX
-from segb_training.market.replay import Bidder
-
-Keys = Sequence[tuple[str, str]]
+from segb_training.market.replay import Bidder, Keys
 
 
 def replay_period_id(period_id: str, run: str = "00000000") -> str:

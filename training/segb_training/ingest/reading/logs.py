@@ -10,13 +10,13 @@ import duckdb
 
 from segb.errors import SegbError
 from segb_training.data.database import Connection, first_row
-from segb_training.data.reading import times
-from segb_training.data.reading.columns import Rule
-from segb_training.data.reading.headers import Headers
-from segb_training.data.reading.layout import Layout
-from segb_training.data.reading.record import open_all
-from segb_training.data.reading.rows import Rows
-from segb_training.data.reading.sources import open_source
+from segb_training.ingest.reading import times
+from segb_training.ingest.reading.columns import Rule
+from segb_training.ingest.reading.headers import Headers
+from segb_training.ingest.reading.layout import Layout
+from segb_training.ingest.reading.record import open_all
+from segb_training.ingest.reading.rows import Rows
+from segb_training.ingest.reading.sources import open_source
 
 SAMPLE_ROWS = 2000  # of each file, which settle its decimal mark
 FAULTY = "a faulty row"

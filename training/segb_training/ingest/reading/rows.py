@@ -6,8 +6,8 @@ from typing import Any
 
 from segb.errors import SegbError
 from segb_training.data.database import literal
-from segb_training.data.reading import times
-from segb_training.data.reading.columns import (
+from segb_training.ingest.reading import times
+from segb_training.ingest.reading.columns import (
     MOMENT,
     PERIOD,
     PLACE_COLUMNS,
@@ -16,9 +16,9 @@ from segb_training.data.reading.columns import (
     LogFormat,
     Rule,
 )
-from segb_training.data.reading.layout import Layout
-from segb_training.data.reading.numbers import decimal_mark, number_sql
-from segb_training.data.reading.sources import CsvSource, Source, empty_sql
+from segb_training.ingest.reading.layout import Layout
+from segb_training.ingest.reading.numbers import decimal_mark, number_sql
+from segb_training.ingest.reading.sources import CsvSource, Source, empty_sql
 
 MARKS = {"point": ".", "comma": ","}
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from segb.errors import SegbError
 from segb_training.data.database import Connection, first_row
-from segb_training.data.reading.columns import ID, PERIOD, SETTING_COLUMNS, Column, LogFormat
-from segb_training.data.reading.files import find_logs
-from segb_training.data.reading.headers import Headers
-from segb_training.data.reading.layout import Layout
-from segb_training.data.reading.logs import Logs
+from segb_training.ingest.reading.columns import ID, PERIOD, SETTING_COLUMNS, Column, LogFormat
+from segb_training.ingest.reading.files import find_logs
+from segb_training.ingest.reading.headers import Headers
+from segb_training.ingest.reading.layout import Layout
+from segb_training.ingest.reading.logs import Logs
 
 CAMPAIGNS = LogFormat(
     "campaigns tables",

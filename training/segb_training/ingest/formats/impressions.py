@@ -4,13 +4,13 @@ One pass sums the rows into `buckets`: one for each step, and lowest point of th
 """
 
 from segb.errors import SegbError
+from segb_training.data.auctionnet_features import AUCTIONNET_STEPS
 from segb_training.data.database import first_row
-from segb_training.data.formats.landscapes import LOWEST_WINNING_POINT, add_landscapes
-from segb_training.data.formats.lengths import add_lengths
-from segb_training.data.reading.columns import (
+from segb_training.ingest.formats.landscapes import LOWEST_WINNING_POINT, add_landscapes
+from segb_training.ingest.formats.lengths import add_lengths
+from segb_training.ingest.reading.columns import (
     AMOUNT,
     AUCTIONNET_COLUMNS,
-    AUCTIONNET_STEPS,
     BALANCE,
     FLAG,
     OWN_COLUMNS,
@@ -18,7 +18,7 @@ from segb_training.data.reading.columns import (
     LogFormat,
     Rule,
 )
-from segb_training.data.reading.logs import Logs
+from segb_training.ingest.reading.logs import Logs
 
 # A campaign with this many rows, or a whole log, that all but never loses is taken to log only its wins.
 LEAST_ROWS, STRAY_LOSSES = 100, 0.01

@@ -16,14 +16,14 @@ Json = TypeVar("Json")
 
 
 @dataclass(frozen=True)
-class Store:
+class WorkCache:
     """Workers share it. Of two that need the same piece, one makes it and the other waits."""
 
     folder: Path
 
-    def under(self, name: str) -> "Store":
+    def under(self, name: str) -> "WorkCache":
         (self.folder / name).mkdir(parents=True, exist_ok=True)
-        return Store(self.folder / name)
+        return WorkCache(self.folder / name)
 
     def has(self, name: str) -> bool:
         return (self.folder / f"{name}.json").exists()

@@ -8,8 +8,8 @@ import numpy as np
 
 from segb.bidding.records import Field
 from segb_training.data.dataset import Dataset
+from segb_training.data.periods import Periods
 from segb_training.data.stored import StoredDataset
-from segb_training.market.periods import Periods
 from segb_training.market.response import fit_response
 
 MOST_TRAFFIC_FOR_A_WIN = 300
@@ -17,12 +17,12 @@ TRAFFIC_NOISE = 0.3  # in logs
 
 
 @dataclass(frozen=True)
-class Knowledge:
-    landscapes: Literal["logged", "estimated", "none"]
+class LandscapeSource:
+    kind: Literal["logged", "estimated", "none"]
     add_to: Callable[[Dataset], Dataset]  # gives a dataset these landscapes, and no others
 
 
-def without_guesswork(stored: StoredDataset) -> StoredDataset:
+def drop_wins_only(stored: StoredDataset) -> StoredDataset:
     """In a log of wins, a higher bid seems to cost nothing, and replay would reward it. Such periods are
     left out if they are the fewer. If not, no landscapes are used."""
     wins_only = stored.keys["wins_only"]
@@ -35,13 +35,13 @@ def without_guesswork(stored: StoredDataset) -> StoredDataset:
     return replace(stored, has_landscapes=False)
 
 
-def knowledge_of(logs: Dataset, held_out: Dataset, may_estimate: bool = True) -> Knowledge:
+def find_landscapes(logs: Dataset, held_out: Dataset, may_estimate: bool = True) -> LandscapeSource:
     if logs.has_landscapes:
-        return Knowledge("logged", lambda dataset: dataset)
+        return LandscapeSource("logged", lambda dataset: dataset)
     whole_market = not any(group.wins_only for group in (*logs.groups, *held_out.groups))
     if may_estimate and whole_market and (response := fit_response(logs, held_out)):
-        return Knowledge("estimated", lambda dataset: dataset.map(response.with_landscapes))
-    return Knowledge("none", lambda dataset: dataset)
+        return LandscapeSource("estimated", lambda dataset: dataset.map(response.with_landscapes))
+    return LandscapeSource("none", lambda dataset: dataset)
 
 
 def with_unknown_traffic(periods: Periods, rng: np.random.Generator) -> Periods:

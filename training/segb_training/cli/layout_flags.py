@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from segb.errors import SegbError
-from segb_training.data.reading.layout import read_layout
+from segb_training.ingest.reading.layout import read_layout
 
 FLAGS: dict[str, tuple[Any, str]] = {
     "config": (Path | None, "A TOML file of these options."),

@@ -4,7 +4,7 @@ from itertools import product
 
 from segb.errors import SegbError
 from segb_training.data.database import Connection, first_row, literal
-from segb_training.data.reading.layout import Layout
+from segb_training.ingest.reading.layout import Layout
 
 DEFAULT_STEPS = 48
 FIRST_DAY, LAST_DAY = "1990-01-01", "2099-12-31"

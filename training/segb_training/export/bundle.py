@@ -34,10 +34,10 @@ from segb.runtime.graphs import replace_operators_that_cuda_lacks
 from segb.runtime.model import BundleModel, Inputs, Outputs, planner_noise
 from segb.runtime.onnx_backend import BATCH_AXIS, onnx_model
 from segb.runtime.parity import ALLOWED_GAP, multiplier_gap
+from segb_training.data.outputs import claim
+from segb_training.export.quantise import quantise
 from segb_training.models.plan_and_act import PlanAndAct
 from segb_training.models.torch_model import TorchModel
-from segb_training.outputs import claim
-from segb_training.quantise import quantise
 from segb_training.settings import Settings
 
 TOLERANCE = 1e-3  # on a planned feature, and on log(multiplier)

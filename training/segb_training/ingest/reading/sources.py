@@ -16,8 +16,8 @@ import duckdb
 from segb.errors import SegbError
 from segb_training.data.database import Connection, literal
 from segb_training.data.limits import CSV_ROW_BYTES, JSON_ROW_BYTES, MOST_COLUMNS
-from segb_training.data.reading.files import JSON, PARQUET, suffixes
-from segb_training.data.reading.unpacking import NATIVE_COMPRESSION, long_row, opened, readable_file
+from segb_training.ingest.reading.files import JSON, PARQUET, suffixes
+from segb_training.ingest.reading.unpacking import NATIVE_COMPRESSION, long_row, opened, readable_file
 
 DELIMITERS = ",;\t|"
 MOST_TITLE_ROWS = 50

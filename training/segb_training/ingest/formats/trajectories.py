@@ -3,18 +3,17 @@
 A row's state holds running means, so a step's totals are the change from its state to the next one.
 """
 
-from segb_training.data.auctionnet_features import FEATURES
+from segb_training.data.auctionnet_features import AUCTIONNET_STEPS, FEATURES
 from segb_training.data.limits import LARGEST
-from segb_training.data.reading.columns import (
+from segb_training.ingest.reading.columns import (
     AMOUNT,
     AUCTIONNET_COLUMNS,
-    AUCTIONNET_STEPS,
     FLAG,
     Column,
     Kind,
     LogFormat,
 )
-from segb_training.data.reading.logs import Logs
+from segb_training.ingest.reading.logs import Logs
 
 _AT = {name: position for position, name in enumerate(FEATURES, start=1)}
 _LEFT, _VOLUME, _PAST_VOLUME = _AT["budget_left"], _AT["volume"], _AT["volume_all"]

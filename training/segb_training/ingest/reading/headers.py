@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from segb.errors import SegbError
-from segb_training.data.reading.columns import PLACE_COLUMNS, TIMESTAMP, Column, LogFormat, plain_name
-from segb_training.data.reading.sources import Source
+from segb_training.ingest.reading.columns import PLACE_COLUMNS, TIMESTAMP, Column, LogFormat, plain_name
+from segb_training.ingest.reading.sources import Source
 
 
 @dataclass(frozen=True)

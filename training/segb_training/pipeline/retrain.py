@@ -14,17 +14,17 @@ from segb.rollout.commands import Deploy, Shadow
 from segb.runtime.bundle import Bundle, checksum, read_bundle
 from segb.runtime.onnx_backend import onnx_model
 from segb.text import printable
-from segb_training.data.prepare import prepare
-from segb_training.data.reading.layout import Layout
+from segb_training.data.outputs import claim, head, remove_own
 from segb_training.data.stored import PART_PERIODS, StoredDataset
 from segb_training.data.tables import STEPS_FILE, claim_dataset
-from segb_training.evaluation.bidders import model_bidder
 from segb_training.evaluation.evaluate import VALIDATION_SCALES, run_trials, summarise
-from segb_training.export import claim_bundle
-from segb_training.market.knowledge import knowledge_of, without_guesswork
-from segb_training.outputs import claim, head, remove_own
+from segb_training.export.bundle import claim_bundle
+from segb_training.ingest.prepare import prepare
+from segb_training.ingest.reading.layout import Layout
+from segb_training.market.bidders import model_bidder
+from segb_training.market.landscape_source import drop_wins_only, find_landscapes
+from segb_training.pipeline.train import BOARD, BOARD_FILES, CHECKPOINT_FILES, CHECKPOINTS, TrainingRun, train
 from segb_training.settings import fine_tuning
-from segb_training.train import BOARD, BOARD_FILES, CHECKPOINT_FILES, CHECKPOINTS, Job, train
 
 LEAST_PERIODS = 30  # held out, for a comparison to count
 OWN_FILE = ".segb-retrain"  # marks the work folder, and holds a hash of each period last learnt from
@@ -55,7 +55,7 @@ class Retraining:
         stored = stored.take(stored.finished)
         if len(stored) < 3:
             return Verdict("skipped", "fewer than three campaign periods have finished.")
-        stored = without_guesswork(stored)
+        stored = drop_wins_only(stored)
         names = zip(stored.keys["campaign_id"], stored.keys["period_id"], strict=True)
         periods = {checksum(repr((name, list(self.changes))).encode())[:16] for name in names}
         if periods <= set(last.read_text().split()):  # or it would undo an operator's rollback
@@ -73,7 +73,7 @@ class Retraining:
         self._remove_earlier_runs(BOARD, BOARD_FILES)
         train(
             earlier,
-            Job(settings, f"retrained-{datetime.now(UTC):%Y%m%d}", init=serving),
+            TrainingRun(settings, f"retrained-{datetime.now(UTC):%Y%m%d}", init=serving),
             self.work / "candidate",
         )
         self._remove_earlier_runs(CHECKPOINTS, *CHECKPOINT_FILES)  # killed ones, whose logs have moved on
@@ -136,17 +136,17 @@ def _compare(
             f"cannot be compared on {len(latest)} held-out campaign periods; it takes {LEAST_PERIODS}",
         )
     held_out = latest.sample(PART_PERIODS).load()
-    knowledge = knowledge_of(earlier.sample(PART_PERIODS).load(), held_out)
-    if knowledge.landscapes == "none":
+    landscapes = find_landscapes(earlier.sample(PART_PERIODS).load(), held_out)
+    if landscapes.kind == "none":
         return None, "cannot be compared, since the logs do not tell what other bids would have won"
     bidders = {"model": model_bidder(onnx_model(candidate)), "serving": model_bidder(onnx_model(serving))}
-    summary = summarise(run_trials(knowledge.add_to(held_out), bidders, VALIDATION_SCALES))
+    summary = summarise(run_trials(landscapes.add_to(held_out), bidders, VALIDATION_SCALES))
     ours, theirs = (summary["mean"][name]["share_of_oracle"] for name in bidders)
     if not ours and not theirs:
         return None, "cannot be compared, since nothing can be scored in the held-out periods"
     lead = summary["model_lead"]["serving"]
     return lead["lead"], (
         f"scores {ours:.3f} of oracle against {theirs:.3f} for {serving.manifest.model_version} "
-        f"(difference {lead['low']:+.3f} to {lead['high']:+.3f}, on {knowledge.landscapes} landscapes of "
+        f"(difference {lead['low']:+.3f} to {lead['high']:+.3f}, on {landscapes.kind} landscapes of "
         f"{len(held_out):,} held-out campaign periods)"
     )

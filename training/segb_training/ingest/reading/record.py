@@ -7,7 +7,7 @@ from tempfile import mkdtemp
 
 from segb.errors import SegbError
 from segb.storage.record_files import COMPRESSED, compressed, is_segment
-from segb_training.data.reading.sources import Source
+from segb_training.ingest.reading.sources import Source
 
 
 def open_all(paths: Sequence[Path], scratch: Path, open_one: Callable[[Path], Source]) -> Iterator[Source]:

@@ -12,22 +12,22 @@ from segb.bidding.features import FEATURES
 from segb.errors import SegbError
 from segb.runtime.bundle import Bundle, Manifest, checksum
 from segb_training.data.dataset import Dataset
+from segb_training.data.outputs import remove_own
 from segb_training.data.stored import StoredDataset
-from segb_training.evaluation.bidders import model_bidder
-from segb_training.export import build_bundle, claim_bundle, write_bundle
+from segb_training.data.stream import Stream
+from segb_training.export.bundle import build_bundle, claim_bundle, write_bundle
+from segb_training.market.bidders import model_bidder
 from segb_training.market.engine import Engine
-from segb_training.market.knowledge import knowledge_of, without_guesswork
+from segb_training.market.landscape_source import drop_wins_only, find_landscapes
 from segb_training.market.replay import replay
 from segb_training.models.torch_model import TorchModel, restore_model
-from segb_training.outputs import remove_own
-from segb_training.recipes import Judge, learn_from_logs, learn_in_hindsight
+from segb_training.pipeline.recipes import Judge, learn_from_logs, learn_in_hindsight
 from segb_training.settings import Settings
 from segb_training.stages.episodes import Episodes, logged_episodes, observe_periods
 from segb_training.stages.planning import planner_errors, with_plans
 from segb_training.stages.rollouts import labelled_rollouts
 from segb_training.stages.team import join_team
 from segb_training.stages.trainer import Trainer
-from segb_training.stream import Stream
 
 CHECKPOINTS, BOARD, STAGES = ".checkpoints", "tensorboard", "stages"
 CHECKPOINT_FILES, BOARD_FILES = ("*.safetensors", "*.partial"), "events.out.tfevents.*"
@@ -37,7 +37,7 @@ MOST_VALIDATION_PERIODS = 2048
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingRun:
     settings: Settings
     name: str  # begins the model's version
     logs_only: bool = False
@@ -45,64 +45,66 @@ class Job:
     keep_stages: bool = False
 
 
-def train(stored: StoredDataset, job: Job, out: Path, inputs: Collection[Path] = ()) -> Manifest | None:
+def train(
+    stored: StoredDataset, run: TrainingRun, out: Path, inputs: Collection[Path] = ()
+) -> Manifest | None:
     """Train and export. The same call after a kill resumes from the checkpoints kept in `out`.
 
     Under `torchrun`, only the first process exports, and the others return None. `inputs` are the files
-    that the job was read from.
+    that the run was read from.
     """
     claim_bundle(out, inputs)
-    if job.keep_stages:  # which will run is not known yet, so one stands for the new folders
+    if run.keep_stages:  # which will run is not known yet, so one stands for the new folders
         for folder in {out / STAGES / "init", *filter(Path.is_dir, out.glob(f"{STAGES}/*"))}:
             claim_bundle(folder, inputs)
     with join_team() as team:
-        stored = without_guesswork(stored)
+        stored = drop_wins_only(stored)
         fingerprint = stored.fingerprint()
-        init_version = job.init and job.init.manifest.model_version
-        run = checksum(repr((fingerprint, job.settings, job.logs_only, init_version, team.size)).encode())[
+        init_version = run.init and run.init.manifest.model_version
+        run_id = checksum(repr((fingerprint, run.settings, run.logs_only, init_version, team.size)).encode())[
             :16
         ]
         try:
-            (out / CHECKPOINTS / run).mkdir(parents=True, exist_ok=True)
-            board = SummaryWriter(out / BOARD / run) if team.leads else None
+            (out / CHECKPOINTS / run_id).mkdir(parents=True, exist_ok=True)
+            board = SummaryWriter(out / BOARD / run_id) if team.leads else None
         except OSError as error:
             raise SegbError(f"Cannot write to {out}: {error.strerror}.") from error
         with board or nullcontext():
-            trainer = Trainer(out / CHECKPOINTS / run, job.settings.seed, team, board)
-            judge, export = _learn(trainer, stored, job, fingerprint)
+            trainer = Trainer(out / CHECKPOINTS / run_id, run.settings.seed, team, board)
+            judge, export = _learn(trainer, stored, run, fingerprint)
     if not team.leads:
         return None
     manifest = export(judge.kept, out)
-    if job.keep_stages:
+    if run.keep_stages:
         for stage in judge.models:
             export(stage, out / STAGES / stage)
-    remove_own(out / CHECKPOINTS / run, *CHECKPOINT_FILES)
+    remove_own(out / CHECKPOINTS / run_id, *CHECKPOINT_FILES)
     with suppress(OSError):  # it holds more than this run's
         (out / CHECKPOINTS).rmdir()
     return manifest
 
 
 def _learn(
-    trainer: Trainer, stored: StoredDataset, job: Job, fingerprint: str
+    trainer: Trainer, stored: StoredDataset, run: TrainingRun, fingerprint: str
 ) -> tuple[Judge, Callable[[str, Path], Manifest]]:
     """The judge, who holds each stage's model, and a way to export one."""
-    settings, team = job.settings, trainer.team
-    start = restore_model(job.init, team.device, settings) if job.init else None
+    settings, team = run.settings, trainer.team
+    start = restore_model(run.init, team.device, settings) if run.init else None
     for_training, for_validation = stored.split()
     parts = for_training.stream(settings.seed)
     logs = Stream(team.share_of(parts.parts), lambda index: parts[index * team.size + team.rank])
     held_out_logs = for_validation.sample(MOST_VALIDATION_PERIODS).load()
-    knowledge = knowledge_of(parts[0], held_out_logs, may_estimate=not job.logs_only)
-    training, held_out = logs.map(knowledge.add_to), knowledge.add_to(held_out_logs)
-    in_hindsight = held_out.has_landscapes and not job.logs_only
-    print(f"Landscapes: {knowledge.landscapes}. Hindsight training: {'yes' if in_hindsight else 'no'}.")
+    landscapes = find_landscapes(parts[0], held_out_logs, may_estimate=not run.logs_only)
+    training, held_out = logs.map(landscapes.add_to), landscapes.add_to(held_out_logs)
+    in_hindsight = held_out.has_landscapes and not run.logs_only
+    print(f"Landscapes: {landscapes.kind}. Hindsight training: {'yes' if in_hindsight else 'no'}.")
     print(f"Device: {team.description}.", flush=True)
     if parts.parts > 1:
         print(f"Streaming {len(for_training):,} campaign periods in {parts.parts} parts.")
 
     judge = Judge(trainer, held_out)
     model = judge.choose("init", start) if start else None
-    if not in_hindsight or (knowledge.landscapes == "estimated" and not start):
+    if not in_hindsight or (landscapes.kind == "estimated" and not start):
         model = learn_from_logs(trainer, settings, logs, judge, model)
     if in_hindsight:
         model = learn_in_hindsight(trainer, settings, training, judge, model)
@@ -112,7 +114,7 @@ def _learn(
         )
     else:
         seen = logged_episodes(logs[0], min(RANGE_EPISODES, settings.episodes), settings.seed, relabel=True)
-    ranges = feature_ranges(seen, job.init)
+    ranges = feature_ranges(seen, run.init)
 
     def export(stage: str, folder: Path) -> Manifest:
         model = judge.models[stage]
@@ -121,16 +123,16 @@ def _learn(
         valid = _played(held_out, model) if own_play else logged_episodes(held_out_logs)
         figures = {
             "stage": stage,
-            "init": job.init and job.init.manifest.model_version,
+            "init": run.init and run.init.manifest.model_version,
             "periods": held_out.period_ids,
-            "landscapes": knowledge.landscapes,
+            "landscapes": landscapes.kind,
             "wins_only": bool(stored.keys["wins_only"].any()),
             "share_of_oracle": judge.shares.get(stage),
             "share_of_oracle_by_stage": judge.shares,
             "planner_error": planner_errors(with_plans(trainer, model.planner, valid)),
         }
         states = valid.windows(PARITY_WINDOWS, model.context, torch.device("cpu")).states.numpy()
-        bundle = build_bundle(model, job.name, settings, fingerprint, figures, states, ranges)
+        bundle = build_bundle(model, run.name, settings, fingerprint, figures, states, ranges)
         write_bundle(bundle, folder)
         return bundle.manifest
 

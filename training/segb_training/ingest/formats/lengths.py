@@ -1,8 +1,8 @@
 """How many steps each campaign period has."""
 
 from segb_training.data.database import first_row
-from segb_training.data.reading.logs import Logs
-from segb_training.data.reading.times import DEFAULT_STEPS
+from segb_training.ingest.reading.logs import Logs
+from segb_training.ingest.reading.times import DEFAULT_STEPS
 
 
 def add_lengths(logs: Logs, places: str) -> None:

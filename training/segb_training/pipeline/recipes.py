@@ -4,8 +4,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from segb_training.data.dataset import Dataset
-from segb_training.evaluation.bidders import controller_bidder, model_bidder
+from segb_training.data.stream import Stream
 from segb_training.evaluation.evaluate import mean_share_of_oracle
+from segb_training.market.bidders import controller_bidder, model_bidder
 from segb_training.models.critic import Ensemble
 from segb_training.models.planner import Planner
 from segb_training.models.torch_model import TorchModel
@@ -19,7 +20,6 @@ from segb_training.stages.planning import new_planner, train_planner, with_plans
 from segb_training.stages.replay_grpo import evolve_by_replay
 from segb_training.stages.rollouts import labelled_rollouts
 from segb_training.stages.trainer import Trainer
-from segb_training.stream import Stream
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Judge:
     def choose(self, stage: str, model: TorchModel, before: TorchModel | None = None) -> TorchModel:
         self.models[stage] = model
         if self.held_out.has_landscapes:
-            self.shares[stage] = self.trainer.team.leaders(
+            self.shares[stage] = self.trainer.team.broadcast(
                 mean_share_of_oracle(self.held_out, model_bidder(model))
             )
             self.trainer.plot("validation/share_of_oracle", self.shares[stage], len(self.shares))
@@ -77,7 +77,7 @@ class LogStages:
     def imitate(self, planner: Planner) -> TorchModel:
         trainer, settings = self.trainer, self.settings.policy
         logged = self.logged.map(partial(with_plans, trainer, planner))
-        target_return = trainer.team.leaders(choose_target_return(logged[0], settings.target_quantile))
+        target_return = trainer.team.broadcast(choose_target_return(logged[0], settings.target_quantile))
         policy = train_policy(trainer, settings, logged, with_plans(trainer, planner, self.valid[0]))
         return TorchModel(planner, policy, target_return)
 
@@ -126,7 +126,7 @@ def learn_in_hindsight(
         else:
             planner = new_planner(trainer, settings.planner, rounds[0])
             policy = new_policy(trainer, settings.policy, rounds[0])
-            target_return = trainer.team.leaders(
+            target_return = trainer.team.broadcast(
                 choose_target_return(rounds[0], settings.policy.target_quantile)
             )
         # The planner forecasts the latest play, since that is the nearest to what will be served.

@@ -16,9 +16,9 @@ from segb.errors import SegbError
 from segb.runtime.device import Device, Runtime
 from segb.secrets import read_secret
 from segb.text import printable
-from segb_training.data.reading.layout import Layout
+from segb_training.cli.layout_flags import with_layout_flags
 from segb_training.evaluation.scenarios import Scenario
-from segb_training.layout_flags import with_layout_flags
+from segb_training.ingest.reading.layout import Layout
 
 MAX_NAME_CHARACTERS = 100
 
@@ -35,7 +35,7 @@ Changes = Annotated[list[str] | None, Option("--set", help="Change a setting: gr
 @with_layout_flags
 def prepare(logs: Logs, out: DatasetOut, *, layout: Layout) -> None:
     """Turn logs into a dataset."""
-    from segb_training.data.prepare import prepare
+    from segb_training.ingest.prepare import prepare
 
     print(prepare(logs, out, layout))
 
@@ -75,8 +75,8 @@ def train(
     from segb.runtime.bundle import bundle_folder, read_bundle
     from segb_training.data.stored import StoredDataset
     from segb_training.evaluation.text import validation_text
+    from segb_training.pipeline.train import TrainingRun, train
     from segb_training.settings import PRESETS, fine_tuning
-    from segb_training.train import Job, train
 
     if name and len(name) > MAX_NAME_CHARACTERS:
         raise SegbError(f"--name takes at most {MAX_NAME_CHARACTERS} characters.")
@@ -85,9 +85,11 @@ def train(
     bundle = read_bundle(bundle_folder(init)) if init else None
     base = fine_tuning(bundle.manifest.settings) if bundle else PRESETS[preset or "small"]
     settings = base.changed([f"seed={seed}", *(changes or [])])
-    job = Job(settings, name or preset or ("tuned" if init else "small"), logs_only, bundle, keep_stages)
+    run = TrainingRun(
+        settings, name or preset or ("tuned" if init else "small"), logs_only, bundle, keep_stages
+    )
     inputs = list(bundle_folder(init).iterdir()) if init else []
-    if manifest := train(StoredDataset.open(dataset), job, out, inputs):
+    if manifest := train(StoredDataset.open(dataset), run, out, inputs):
         print(validation_text(manifest.validation))
         print(printable(f"Wrote {manifest.model_version} to {out}."))
 
@@ -107,7 +109,7 @@ def retrain(
 ) -> None:
     """Fine-tune the serving model on logs, and publish it if it is no worse. SEGB_ADMIN_KEY holds the key."""
     from segb.admin_client import AdminClient
-    from segb_training.retrain import Retraining
+    from segb_training.pipeline.retrain import Retraining
     from segb_training.settings import Settings
 
     Settings().changed(changes or [])  # a mistyped setting stops a schedule now
@@ -166,10 +168,10 @@ def evaluate(
     from segb.runtime.loading import load_model
     from segb.runtime.threads import default_threads
     from segb_training.data.stored import StoredDataset
-    from segb_training.evaluation.bidders import constant_bidder, controller_bidder, model_bidder
     from segb_training.evaluation.evaluate import run_trials, summarise
     from segb_training.evaluation.remote import RemoteBidder
     from segb_training.evaluation.text import evaluation_text
+    from segb_training.market.bidders import constant_bidder, controller_bidder, model_bidder
     from segb_training.market.replay import Bidder
 
     if url and (model or target_return is not None):

@@ -11,7 +11,7 @@ from xopen import xopen
 from segb.errors import SegbError
 from segb.storage.record_files import is_segment
 from segb_training.data.limits import CSV_ROW_BYTES, JSON_ROW_BYTES
-from segb_training.data.reading.files import JSON, PARQUET, suffixes
+from segb_training.ingest.reading.files import JSON, PARQUET, suffixes
 
 NATIVE_COMPRESSION = {"": "uncompressed", ".gz": "gzip", ".zst": "zstd"}
 BLOCK_BYTES = 2**18
