@@ -5,6 +5,7 @@ import logging.config
 import multiprocessing
 import os
 import signal
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
@@ -31,6 +32,9 @@ WORKER_SETTINGS_VARIABLE = "SEGB_WORKER_SETTINGS"
 FAILURE = "failure"  # the file in which a worker tells its parent why it cannot start
 KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep theirs, so that they are the ones to close
 YOUNG_OBJECTS = 20_000  # between collections. At Python's 700, requests under way are scanned again and again
+SWITCH_SECONDS = (
+    0.0002  # that a thread waits for the interpreter. At Python's 5 ms, it would outwait its work
+)
 LOADING_SECONDS = 60  # loading CUDA or a large model can keep a worker from answering its parent
 SHUTDOWN_SECONDS = 25  # for requests in flight; longer than a batch's default deadline
 
@@ -87,6 +91,7 @@ def build(settings: Settings, model: BundleModel) -> Gateway:
     )
     gc.freeze()  # a full collection then skips the libraries' objects, and pauses no request for long
     gc.set_threshold(YOUNG_OBJECTS)
+    sys.setswitchinterval(SWITCH_SECONDS)
     return app
 
 

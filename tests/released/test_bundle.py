@@ -27,8 +27,7 @@ def test_it_plans_and_acts_as_it_did(runtime):
 
 LATER = {
     "segb/bidding/features.py": [
-        ('    "time_left",\n', '    "new",\n    "time_left",\n'),
-        ("            time_left,\n", "            1 - time_left,\n            time_left,\n"),
+        ('    "time_left": ', '    "new": lambda s: 1 - s.time_left,\n    "time_left": '),
     ],
     "segb/runtime/bundle.py": [
         ("    data_fingerprint: str\n", "    data_fingerprint: str\n    new: int = 1\n")

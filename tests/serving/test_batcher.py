@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from segb.serving.admission import Admission
 from segb.serving.batcher import MOST_REQUESTS, OVERLAP_SECONDS, Batcher
 
 
@@ -15,7 +16,7 @@ def run(scenario, seconds=0.0):
         return [1 / bid for bid in bids]
 
     async def main():
-        return await scenario(Batcher(answer, 1000))
+        return await scenario(Batcher(answer, Admission(1000, 1), 1000))
 
     return asyncio.run(main()), batches
 

@@ -22,10 +22,10 @@ from segb.settings import Settings
 from segb.storage.history import BidInput, Decision
 
 # A batch goes through the pipeline in chunks, so that single requests are answered in between.
-CHUNK_REQUESTS, CHUNK_BYTES = 256, 2**18
-CHUNKS_AT_ONCE = 2  # of all batches: the store works on one while the worker works on another
+CHUNK_REQUESTS, CHUNK_BYTES = 128, 2**18
+CHUNKS_AT_ONCE = 3  # of all batches: the store works on one while the worker works on another
 BATCH_PLACES = 32  # that a batch counts for in --max-pending
-BUSY_SHARE = 0.25  # of the deadline. A loop that works for longer during one request is falling behind
+BUSY_SHARE = 0.35  # of the deadline. A loop that works for longer during one request is falling behind
 OVERLOADED = b'{"detail":"The service is overloaded."}'
 
 _SETTINGS, _TOTALS = attrgetter(*FIELD_NAMES[: TOTALS.start]), attrgetter(*FIELD_NAMES[TOTALS])
@@ -39,16 +39,13 @@ class Bids:
     def __init__(self, settings: Settings, pipeline: Pipeline, metrics: Metrics) -> None:
         self._pipeline, self._metrics, self._batch_deadline_ms = pipeline, metrics, settings.batch_deadline_ms
         self._admission = Admission(settings.max_pending, BUSY_SHARE * settings.deadline_ms / 1000)
-        self._batcher = Batcher(self._answer, settings.deadline_ms)
+        self._batcher = Batcher(self._answer, self._admission, settings.deadline_ms)
         self._chunks = asyncio.Semaphore(CHUNKS_AT_ONCE)
 
     async def one(self, request: BidRequest) -> tuple[int, bytes]:
-        bid, ticket = bid_input(request), object()
-        if self._admission.enter(ticket):
-            try:
-                result = await self._batcher.submit(bid)
-            finally:
-                self._admission.leave(ticket)
+        bid = bid_input(request)
+        if self._admission.admit():
+            result = await self._batcher.submit(bid)
         elif stop := self._pipeline.answer_if_stopped(bid):
             self._count([result := stop])
         else:
@@ -58,8 +55,9 @@ class Bids:
         return 200, response_body(result, request)
 
     async def many(self, items: Sequence[msgspec.Raw]) -> tuple[int, bytes]:
-        if not self._admission.enter_batch(BATCH_PLACES):
+        if self._admission.is_full:
             return 503, OVERLOADED
+        self._admission.pending += BATCH_PLACES
         deadline, chunks = Deadline.after(self._batch_deadline_ms), list[asyncio.Task[bytes]]()
         chunk_of: dict[tuple[str, str], asyncio.Task[bytes]] = {}  # each period's latest, to keep its order
         try:
@@ -76,7 +74,7 @@ class Bids:
                     chunk_of |= dict.fromkeys(periods, task)
                     await asyncio.sleep(0)
         finally:
-            self._admission.leave_batch(BATCH_PLACES)
+            self._admission.pending -= BATCH_PLACES
         return 200, b'{"responses":[%b]}' % b",".join(chunk.result() for chunk in chunks)
 
     async def _answer_chunk(

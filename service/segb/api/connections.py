@@ -5,7 +5,7 @@ import math
 import sys
 from contextlib import suppress
 from functools import cache
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -59,6 +59,8 @@ class LimitedConnection(HttpToolsProtocol):
         self._header_bytes = 0
         self._silent.pop(self, None)
         super().on_headers_complete()
+        if self.url == b"/bid" and self.scope["method"] == "POST" and not self.expect_100_continue:
+            self.cycle.transport = cast(asyncio.Transport, _OneWrite(self.transport))
 
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
@@ -89,6 +91,19 @@ class LimitedConnection(HttpToolsProtocol):
         self._silent.pop(self, None)
         self.connections.discard(self)
         self.transport.abort()  # `close` would wait for the client to read
+
+
+class _OneWrite:
+    """Holds a response's head until its body comes. uvicorn sends them apart, which wakes the client twice."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._write, self.close, self._head = transport.write, transport.close, b""
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            self._write(self._head + data)
+            self.write = self._write  # type: ignore[method-assign]
+        self._head = data
 
 
 def raise_open_file_limit() -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from json.encoder import encode_basestring_ascii as as_json
 from typing import Protocol
 
@@ -57,12 +57,32 @@ def noise_seed(campaign_id: str, period_id: str, step: int) -> int:
     return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
 
 
+@dataclass(frozen=True)
+class Situation:
+    """A batch of campaigns, as far as it can be worked out before the model runs."""
+
+    records: Floats  # with late totals estimated
+    cost_estimated: Flags
+    observation: Observation
+
+    @classmethod
+    def of(cls, records: Floats, context: int) -> "Situation":
+        records, estimated = fill_late_totals(records)
+        return cls(records, estimated, observe(records, context))
+
+    def ask(self, model: Model, seeds: Sequence[int]) -> tuple[Float32Array, Float32Array]:
+        returns = returns_to_go(self.observation.scores, model.target_return)
+        return model.infer(self.observation.states, returns, seeds)
+
+
 def decide(records: Floats, model: Model, seeds: Sequence[int]) -> Decisions:
-    """The model's decisions. The controller answers for a campaign whose output is not finite."""
-    records, estimated = fill_late_totals(records)
-    observation = observe(records, model.context)
-    returns = returns_to_go(observation.scores, model.target_return)
-    plan, action = model.infer(observation.states, returns, seeds)
+    situation = Situation.of(records, model.context)
+    return follow_model(situation, *situation.ask(model, seeds))
+
+
+def follow_model(situation: Situation, plan: Float32Array, action: Float32Array) -> Decisions:
+    """The controller answers for a campaign whose output is not finite."""
+    records, observation = situation.records, situation.observation
     sound = np.isfinite(action) & np.isfinite(plan).all(axis=1)
     chosen = action.astype(np.float64) if sound.all() else np.where(sound, action, pace(observation))
 
@@ -71,25 +91,19 @@ def decide(records: Floats, model: Model, seeds: Sequence[int]) -> Decisions:
     tick_spend = observation.feature("budget_left") - plan[:, PLANNED.index("budget_left")]
     step_spend = tick_spend * request[:, Field.BUDGET] * TICKS / request[:, Field.STEPS]
     planned_budget = remaining - np.clip(step_spend, 0.0, guardrails.spend_cap(request))
-    reasons = np.where(sound, "", "model_not_finite")
-    return replace(guard(records, observation, chosen, reasons, planned_budget), cost_estimated=estimated)
+    return guard(situation, chosen, np.where(sound, "", "model_not_finite"), planned_budget)
 
 
 def fall_back(records: Floats, reason: str) -> Decisions:
     """The pacing controller's decisions. A history of the request alone is enough."""
-    records, estimated = fill_late_totals(records)
-    observation, count = observe(records, 1), len(records)
-    decisions = guard(records, observation, pace(observation), np.full(count, reason), np.full(count, np.nan))
-    return replace(decisions, cost_estimated=estimated)
+    situation, count = Situation.of(records, 1), len(records)
+    return guard(situation, pace(situation.observation), np.full(count, reason), np.full(count, np.nan))
 
 
 def guard(
-    records: Floats,
-    observation: Observation,
-    action: Floats,
-    fallback_reason: NDArray[np.str_],
-    planned_budget: Floats,
+    situation: Situation, action: Floats, fallback_reason: NDArray[np.str_], planned_budget: Floats
 ) -> Decisions:
+    records, observation = situation.records, situation.observation
     request = records[:, -1]
     reason = guardrails.stop_reason(request)
     stopped, fell_back = reason != "", fallback_reason != ""
@@ -100,4 +114,5 @@ def guard(
         source=np.where(stopped, "guardrail", np.where(fell_back, "fallback", "model")),
         reason=np.where(stopped, reason, fallback_reason),
         planned_budget=np.where(stopped | fell_back, np.nan, planned_budget),
+        cost_estimated=situation.cost_estimated,
     )

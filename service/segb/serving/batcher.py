@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
+from segb.serving.admission import Admission
 from segb.serving.pipeline import Answer, Deadline, Stale
 from segb.storage.history import BidInput
 
@@ -14,9 +15,12 @@ Result = Answer | Stale
 
 class Batcher:
     def __init__(
-        self, answer: Callable[[Sequence[BidInput], Deadline], Awaitable[list[Result]]], deadline_ms: float
+        self,
+        answer: Callable[[Sequence[BidInput], Deadline], Awaitable[list[Result]]],
+        admission: Admission,
+        deadline_ms: float,
     ) -> None:
-        self._answer, self._deadline_ms = answer, deadline_ms
+        self._answer, self._admission, self._deadline_ms = answer, admission, deadline_ms
         self._gathering: _Batch | None = None
         self._running: set[asyncio.Task[None]] = set()
 
@@ -24,11 +28,13 @@ class Batcher:
         loop, batch = asyncio.get_running_loop(), self._gathering
         if batch is None:
             batch = self._gathering = _Batch(Deadline.after(self._deadline_ms))
+            self._admission.begin(batch)
             if self._running:
                 batch.timer = loop.call_later(OVERLAP_SECONDS, self._start, batch)
             else:
                 self._start(batch)
         batch.bids.append(bid)
+        self._admission.pending += 1
         batch.futures.append(future := loop.create_future())
         if len(batch.bids) == MOST_REQUESTS:
             self._gathering = None
@@ -57,6 +63,8 @@ class Batcher:
                 if not future.done():
                     future.set_exception(error)
         finally:
+            self._admission.pending -= len(batch.bids)
+            self._admission.end(batch, len(batch.bids))
             self._running.discard(asyncio.current_task())
             if self._gathering and not self._running:
                 self._start(self._gathering)

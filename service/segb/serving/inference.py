@@ -7,20 +7,21 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
-from segb.bidding.decide import Decisions, decide, fall_back
+from segb.bidding.decide import Decisions, Situation, fall_back, follow_model
+from segb.bidding.features import Float32Array
 from segb.serving.bid_metrics import MeasuredModel, ServedModel
 from segb.serving.metrics import Metrics
 from segb.storage.history import Decision, Origin, Placed, records_of
 
-MOST_ROWS = 256
+MOST_ROWS, MOST_INLINE = 256, 64
 CALL_SECONDS = 0.02  # that one call of a slow model should take, so that other batches get their turn
 
 logger = logging.getLogger(__name__)
 
 
 class Inference:
-    """A small model on the CPU runs on the event loop, since a hand-over would cost as much as it does. Any
-    other has a thread of its own, so that it can miss a deadline without holding up the worker."""
+    """A model runs on a thread of its own, so that it can miss a deadline without holding up the worker. A
+    quick one answers a small batch on the event loop, since the hand-over would cost as much as it does."""
 
     def __init__(self, model: ServedModel, metrics: Metrics) -> None:
         self.model = model
@@ -37,10 +38,13 @@ class Inference:
             while (start := len(decisions)) < len(requests):
                 if asyncio.get_running_loop().time() >= deadline:
                     raise TimeoutError
-                part = requests[start : start + self._rows], seeds[start : start + self._rows]
-                decisions += (
-                    self._run(*part) if self.model.is_quick else await self._on_thread(*part, deadline)
-                )
+                rows = slice(start, start + self._rows)
+                situation = Situation.of(records_of(requests[rows]), self.model.context)
+                if self.model.is_quick and len(situation.records) <= MOST_INLINE:
+                    outputs = situation.ask(self._measured, seeds[rows])
+                else:
+                    outputs = await self._on_thread(situation, seeds[rows], deadline)
+                decisions += one_by_one(follow_model(situation, *outputs), self.model.version)
         except TimeoutError:
             decisions += fall_back_for(requests[len(decisions) :], "deadline", self.model.version)
         except Exception:
@@ -49,29 +53,25 @@ class Inference:
             decisions += fall_back_for(requests[len(decisions) :], "model_error", self.model.version)
         return decisions
 
-    def _run(self, requests: Sequence[Placed], seeds: Sequence[int]) -> list[Decision]:
-        return one_by_one(decide(records_of(requests), self._measured, seeds), self.model.version)
-
     async def _on_thread(
-        self, requests: Sequence[Placed], seeds: Sequence[int], deadline: float
-    ) -> list[Decision]:
+        self, situation: Situation, seeds: Sequence[int], deadline: float
+    ) -> tuple[Float32Array, Float32Array]:
         """A result that comes late is thrown away."""
-
-        def release(job: asyncio.Future[list[Decision]]) -> None:
-            self._turn.release()
-            if not job.cancelled() and not job.exception():
-                seconds = time.perf_counter() - began
-                if seconds > CALL_SECONDS:
-                    self._rows = max(len(requests) // 2, 1)
-                elif seconds < CALL_SECONDS / 2:
-                    self._rows = min(max(self._rows, 2 * len(requests)), MOST_ROWS)
-
         async with asyncio.timeout_at(deadline):
             await self._turn.acquire()
-            began = time.perf_counter()
-            job = asyncio.get_running_loop().run_in_executor(self._thread, self._run, requests, seeds)
-            job.add_done_callback(release)
+            job = asyncio.get_running_loop().run_in_executor(self._thread, self._timed, situation, seeds)
+            job.add_done_callback(lambda _: self._turn.release())
             return await asyncio.shield(job)
+
+    def _timed(self, situation: Situation, seeds: Sequence[int]) -> tuple[Float32Array, Float32Array]:
+        began = time.perf_counter()
+        outputs = situation.ask(self._measured, seeds)
+        seconds = time.perf_counter() - began
+        if seconds > CALL_SECONDS:
+            self._rows = max(len(seeds) // 2, 1)
+        elif seconds < CALL_SECONDS / 2:
+            self._rows = min(max(self._rows, 2 * len(seeds)), MOST_ROWS)
+        return outputs
 
 
 def fall_back_for(requests: Sequence[Placed], reason: str, model_version: str) -> list[Decision]:

@@ -1,7 +1,9 @@
 """Compresses and measures the record on a thread of its own, so that no write waits for it."""
 
 import logging
+import os
 import shutil
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +22,7 @@ from segb.storage.record_files import (
 )
 
 ROUND_SECONDS = 60
+NICENESS = 10  # bids come first
 DAY_SECONDS = 24 * 3600
 
 logger = logging.getLogger(__name__)
@@ -41,6 +44,8 @@ class Upkeep:
         self._thread.join(timeout=3)
 
     def _run(self) -> None:
+        if sys.platform == "linux":  # where a thread has a priority of its own
+            os.nice(NICENESS)
         while True:
             with suppress(OSError):  # the recorder reports a folder that is out of order
                 self._measure()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from segb.bidding.decide import Decisions, guard
+from segb.bidding.decide import Decisions, Situation, guard
 from segb.bidding.features import INDEX, Observation, observe, returns_to_go
 from segb.bidding.records import Floats
 from segb_training.benchmark.baselines.views import View
@@ -22,7 +22,12 @@ ACTION_QUANTILES = (0.01, 0.995)  # the logged actions that span -1 to 1
 
 def guarded(records: Floats, observation: Observation, action: Floats) -> Decisions:
     count = len(records)
-    return guard(records, observation, action, np.full(count, ""), np.full(count, np.nan))
+    return guard(
+        Situation(records, np.zeros(count, bool), observation),
+        action,
+        np.full(count, ""),
+        np.full(count, np.nan),
+    )
 
 
 class Learner(nn.Module, ABC):
