@@ -94,7 +94,7 @@ class LimitedConnection(HttpToolsProtocol):
 
 
 class _OneWrite:
-    """Holds a response's head until its body comes. uvicorn sends them apart, which wakes the client twice."""
+    """Holds a response's head until its body comes. Sent apart, as by uvicorn, they wake the client twice."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._write, self.close, self._head = transport.write, transport.close, b""
