@@ -1,22 +1,46 @@
-"""The `segb` command."""
+"""The `segb` command. A command's code is imported only when it is called, so that each starts quickly."""
 
 import sys
-from pathlib import Path
-from typing import Annotated
+from pkgutil import resolve_name
+from typing import Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
-from segb.cli.rollout import app as rollout_commands
 from segb.errors import SegbError
-from segb.runtime.bundle import read_bundle
-from segb.runtime.device import Device, Runtime, missing_gpu
-from segb.runtime.loading import load_model
-from segb.runtime.threads import default_threads
-from segb.secrets import read_secret
-from segb.settings import Settings
 from segb.text import printable
-from segb_training.cli import app as training_commands
 
+# Each command's function, or its Typer of subcommands, and its help.
+COMMANDS = {
+    "serve": (
+        "segb.cli.serve:serve",
+        "Answer POST /bid. SEGB_API_KEY is the ad engine's key. Changing models takes SEGB_ADMIN_KEY.",
+    ),
+    "check-device": (
+        "segb.cli.serve:check_device",
+        "Compare a device's multipliers and speed with fp32 on the CPU. A mismatch is an error.",
+    ),
+    "prepare": ("segb_training.cli.data:prepare", "Turn logs into a dataset."),
+    "simulate": ("segb_training.cli.data:simulate", "Make a dataset from a simulated market."),
+    "train": ("segb_training.cli.train:train", "Train a model bundle on a dataset."),
+    "retrain": (
+        "segb_training.cli.train:retrain",
+        "Fine-tune the serving model on logs, and publish it if it is no worse. "
+        "SEGB_ADMIN_KEY holds the key.",
+    ),
+    "benchmark": (
+        "segb_training.cli.evaluate:benchmark",
+        "Train and score SEGB, its ablations and the baselines on the same data.",
+    ),
+    "evaluate": (
+        "segb_training.cli.evaluate:evaluate",
+        "Replay a dataset against a model, beside the controller, a constant multiplier and the oracle.",
+    ),
+    "rollout": (
+        "segb.cli.rollout:app",
+        "Change the model of a running service. Any one replica passes it on to the rest.",
+    ),
+}
 TRAIN_EXTRA = {
     "duckdb",
     "jinja2",
@@ -28,139 +52,40 @@ TRAIN_EXTRA = {
     "tqdm",
     "xopen",
 }
-BASELINES_EXTRA = {"d3rlpy", "filelock", "scipy"}
-DEFAULTS = Settings()
+BASELINES_EXTRA = {"d3rlpy", "filelock"}
 
-ModelFolder = Annotated[
-    Path, typer.Option(envvar="SEGB_MODEL", show_default="the starter model", help="A bundle's folder.")
-]
-RuntimeOption = Annotated[
-    Runtime, typer.Option(envvar="SEGB_RUNTIME", help="What runs the model. torch needs the `train` extra.")
-]
-Threads = Annotated[
-    int | None,
-    typer.Option(
-        envvar="SEGB_THREADS",
-        min=1,
-        show_default="by the model's size and the cores",
-        help="Inference threads in each worker.",
-    ),
-]
+
+class LazyGroup(TyperGroup):
+    """Lists a stand-in for each of COMMANDS, and imports the one that is called."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        for name, (_, summary) in COMMANDS.items():
+            self.add_command(TyperCommand(name, help=summary))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in COMMANDS:
+            self.add_command(_load(args[0]))
+        return super().resolve_command(ctx, args)
+
+
+def _load(name: str) -> Any:
+    path, summary = COMMANDS[name]
+    target, parent = resolve_name(path), typer.Typer(add_completion=False)
+    if isinstance(target, typer.Typer):
+        parent.add_typer(target, name=name, help=summary)
+    else:
+        parent.command(name, help=summary)(target)
+    return typer.main.get_group(parent).commands[name]
+
 
 # Rich tracebacks can print local variables, and those hold secrets.
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.add_typer(training_commands)
-app.add_typer(rollout_commands, name="rollout")
+app = typer.Typer(cls=LazyGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 @app.callback()
 def segb() -> None:
     """Train a bidding model on auction logs, and serve it."""
-
-
-@app.command()
-def serve(
-    model: ModelFolder = DEFAULTS.model,
-    host: Annotated[
-        str, typer.Option(envvar="SEGB_HOST", help="Any address but loopback needs SEGB_API_KEY.")
-    ] = DEFAULTS.host,
-    port: Annotated[int, typer.Option(envvar="SEGB_PORT", min=0, max=65535)] = DEFAULTS.port,
-    workers: Annotated[
-        int, typer.Option(envvar="SEGB_WORKERS", min=1, help="Processes that answer requests.")
-    ] = DEFAULTS.workers,
-    redis_url: Annotated[
-        str | None, typer.Option(envvar="SEGB_REDIS_URL", help="Keep history in this Redis, not in SQLite.")
-    ] = None,
-    state_dir: Annotated[
-        Path,
-        typer.Option(envvar="SEGB_STATE_DIR", help="The folder of the SQLite history, and of the two below."),
-    ] = DEFAULTS.state_dir,
-    models_dir: Annotated[
-        Path | None,
-        typer.Option(
-            envvar="SEGB_MODELS_DIR",
-            show_default="models in --state-dir",
-            help="Where deployed bundles are kept. All replicas must share it.",
-        ),
-    ] = None,
-    record_dir: Annotated[
-        Path | None,
-        typer.Option(
-            envvar="SEGB_RECORD_DIR",
-            show_default="decisions in --state-dir",
-            help="Where decisions are recorded.",
-        ),
-    ] = None,
-    record_megabytes: Annotated[
-        int, typer.Option(envvar="SEGB_RECORD_MEGABYTES", min=0, help="The record's limit. 0 keeps none.")
-    ] = DEFAULTS.record_megabytes,
-    runtime: RuntimeOption = DEFAULTS.runtime,
-    device: Annotated[
-        Device, typer.Option(envvar="SEGB_DEVICE", help="Where the model runs.")
-    ] = DEFAULTS.device,
-    threads: Threads = None,
-    deadline_ms: Annotated[
-        int, typer.Option(envvar="SEGB_DEADLINE_MS", min=1, help="The time allowed for POST /bid.")
-    ] = DEFAULTS.deadline_ms,
-    batch_deadline_ms: Annotated[
-        int, typer.Option(envvar="SEGB_BATCH_DEADLINE_MS", min=1, help="The same for POST /bid/batch.")
-    ] = DEFAULTS.batch_deadline_ms,
-    history_ttl_seconds: Annotated[
-        int,
-        typer.Option(envvar="SEGB_HISTORY_TTL_SECONDS", min=1, help="A history's life after its last write."),
-    ] = DEFAULTS.history_ttl_seconds,
-    max_pending: Annotated[
-        int, typer.Option(envvar="SEGB_MAX_PENDING", min=1, help="Bids a worker holds before it answers 503.")
-    ] = DEFAULTS.max_pending,
-) -> None:
-    """Answer POST /bid. SEGB_API_KEY is the ad engine's key. Changing models takes SEGB_ADMIN_KEY."""
-    from segb.server import run  # the other commands need no web server
-
-    run(
-        Settings(
-            model=model,
-            host=host,
-            port=port,
-            workers=workers,
-            redis_url=redis_url,
-            redis_password=read_secret("SEGB_REDIS_PASSWORD"),
-            state_dir=state_dir,
-            models_dir=models_dir,
-            record_dir=record_dir,
-            record_megabytes=record_megabytes,
-            runtime=runtime,
-            device=device,
-            threads=threads,
-            deadline_ms=deadline_ms,
-            batch_deadline_ms=batch_deadline_ms,
-            history_ttl_seconds=history_ttl_seconds,
-            max_pending=max_pending,
-            api_key=read_secret("SEGB_API_KEY"),
-            admin_key=read_secret("SEGB_ADMIN_KEY"),
-        )
-    )
-
-
-@app.command()
-def check_device(
-    model: ModelFolder = DEFAULTS.model,
-    runtime: RuntimeOption = DEFAULTS.runtime,
-    device: Annotated[
-        Device, typer.Option(envvar="SEGB_DEVICE", help="The device to check.")
-    ] = DEFAULTS.device,
-    threads: Threads = None,
-    histories: Annotated[int, typer.Option(min=1, max=100_000, help="How many to compare on.")] = 256,
-) -> None:
-    """Compare a device's multipliers and speed with fp32 on the CPU. A mismatch is an error."""
-    from segb.runtime.device_check import check_device
-
-    bundle = read_bundle(model)
-    threads = threads or default_threads(bundle, 1)
-    if (
-        device == Device.AUTO and not missing_gpu()
-    ):  # a server would skip a slow GPU, which may be unsound too
-        device = Device.CUDA
-    check_device(bundle, load_model(bundle, runtime, device, threads), threads, histories)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
-"""`segb rollout`: change the model of a running service. Any one replica passes it on to the rest."""
+"""`segb rollout`: change the model of a running service."""
 
+import gc
 import math
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -11,6 +12,7 @@ from pydantic import ValidationError
 from typer import Argument, Option
 
 from segb.admin_client import AdminClient
+from segb.cli.options import LOCAL, AsJson, Url
 from segb.cli.rollout_text import comparison_text, json_text, status_text
 from segb.errors import SegbError
 from segb.rollout import commands
@@ -20,13 +22,9 @@ from segb.runtime.bundle import bundle_folder, read_bundle
 from segb.secrets import read_secret
 from segb.text import printable
 
-LOCAL = "http://127.0.0.1:8000"
-
-Url = Annotated[str, Option(envvar="SEGB_URL", help="Any replica. SEGB_ADMIN_KEY holds its admin key.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 SHARE_HELP = "The candidate's share of campaigns: 0.2 or 20%."
 
-app = typer.Typer(no_args_is_help=True, help=__doc__.partition(": ")[2].capitalize())
+app = typer.Typer(no_args_is_help=True)
 
 
 @app.command()
@@ -103,6 +101,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Compare a split's arms on cost, conversions, CPA and score."""
+    gc.disable()  # it would walk the growing list of outcomes again and again, and free nothing
     with _admin(url) as admin:
         running, outcomes = admin.status().split, admin.outcomes()
     names = sorted({outcome.split for outcome in outcomes})
