@@ -16,6 +16,7 @@ test: .venv/.all
 lint: .venv/.all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 # Train the bundled model again, from simulated markets alone.
