@@ -6,6 +6,7 @@ from typing import Any, Self
 from urllib.parse import quote
 
 import httpx
+from pydantic_core import to_json
 from tenacity import (
     RetryCallState,
     Retrying,
@@ -74,14 +75,14 @@ class Client:
         self._patience = patience
 
     def bid(self, request: BidRequest) -> BidResponse:
-        reply = self._send("POST", "/bid", json=request.model_dump(exclude_none=True))
+        reply = self._send("POST", "/bid", **_json(request.model_dump(exclude_none=True)))
         return BidResponse.model_validate_json(reply.content)
 
     def bid_many(self, requests: Sequence[BidRequest]) -> list[BidResponse | FailedItem]:
         """Up to 10,000, answered in order. Send each campaign once: after a retry, its earlier steps would be
         stale."""
         body = {"requests": [request.model_dump(exclude_none=True) for request in requests]}
-        reply = self._send("POST", "/bid/batch", json=body, timeout=BATCH_TIMEOUT_SECONDS)
+        reply = self._send("POST", "/bid/batch", timeout=BATCH_TIMEOUT_SECONDS, **_json(body))
         return BatchResponse.model_validate_json(reply.content).responses
 
     def history(self, campaign_id: str, period_id: str) -> HistoryResponse | None:
@@ -128,6 +129,11 @@ class Client:
         if not reply.is_success:
             raise (StaleError if (reply.status_code, path) == (409, "/bid") else RefusedError)(reply)
         return reply
+
+
+def _json(body: dict[str, Any]) -> dict[str, Any]:
+    """Quicker than httpx's encoder. A model's own would send NaN as null, and so drop a limit in silence."""
+    return {"content": to_json(body), "headers": {"Content-Type": "application/json"}}
 
 
 def _pause(state: RetryCallState) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from segb.bidding.records import Flags, Floats
@@ -89,14 +90,14 @@ def _ratios(outcomes: Sequence[Outcome]) -> dict[str, tuple[Floats, Floats]]:
     }
 
 
-def _measure(above: Floats, below: Floats, in_candidate: Flags, campaign: Floats) -> Measure:
+def _measure(above: Floats, below: Floats, in_candidate: Flags, campaign: NDArray[np.intp]) -> Measure:
     """By the delta method. A campaign's periods count as one draw, since they resemble each other."""
     figures: list[float | None] = []
     influence, campaigns = np.zeros(len(above)), []
     for sign, rows in ((-1, ~in_candidate), (1, in_candidate)):
         total = below[rows].sum()
         figures.append(float(above[rows].sum() / total) if total else None)
-        campaigns.append(count := len(np.unique(campaign[rows])))
+        campaigns.append(count := int(np.count_nonzero(np.bincount(campaign[rows]))))
         if total and count > 1:
             residual = (above[rows] - above[rows].sum() / total * below[rows]) / total
             influence[rows] = sign * residual * np.sqrt(count / (count - 1))
@@ -105,7 +106,7 @@ def _measure(above: Floats, below: Floats, in_candidate: Flags, campaign: Floats
         return Measure(control=control, candidate=candidate, difference=None, interval=None)
     difference, interval = candidate - control, None
     if min(campaigns) >= LEAST_CAMPAIGNS:
-        error = np.linalg.norm(np.bincount(campaign.astype(np.intp), influence))
+        error = np.linalg.norm(np.bincount(campaign, influence))
         margin = float(t_quantile(min(campaigns) - 1) * error)
         interval = (difference - margin, difference + margin)
     return Measure(control=control, candidate=candidate, difference=difference, interval=interval)
