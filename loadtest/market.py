@@ -11,14 +11,14 @@ REQUESTS_A_DAY = STEPS + 1  # the last one closes the period
 class CampaignDay:
     """Prices are uniform between 0 and `top_price` for each unit of pvalue."""
 
-    def __init__(self, campaign_id: str, period_id: str, seed: int) -> None:
+    def __init__(self, campaign_id: str, period_id: str, seed: int, steps: int = STEPS) -> None:
         self._random = random.Random(seed)
         self._ids = {"campaign_id": campaign_id, "period_id": period_id}
         self.target_cpa = self._random.uniform(50, 150)
         self.budget = self.target_cpa * self._random.uniform(20, 60)
         self._top_price = self.target_cpa * self._random.uniform(4, 10)
         self._mean_pvalue = self._random.uniform(4e-4, 8e-4)
-        self.step = 0
+        self.step, self.steps = 0, steps
         self.totals = dict.fromkeys(
             ("opportunities", "wins", "cost", "expected_conversions", "pvalue_sum", "bid_sum", "price_sum"),
             0.0,
@@ -28,6 +28,7 @@ class CampaignDay:
         return {
             **self._ids,
             "step": self.step,
+            "steps": self.steps,
             "budget": self.budget,
             "target_cpa": self.target_cpa,
             "totals": dict(self.totals),
@@ -54,4 +55,4 @@ class CampaignDay:
         self.step += 1
 
     def _usual_traffic(self) -> float:
-        return 10_000 * (1 - 0.6 * math.cos(2 * math.pi * self.step / STEPS))
+        return 480_000 / self.steps * (1 - 0.6 * math.cos(2 * math.pi * self.step / self.steps))

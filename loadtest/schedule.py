@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from loadtest.market import REQUESTS_A_DAY
 
 MAX_CAMPAIGNS = 500  # a longer run plays more days
+STEP_SECONDS = 0.2  # a high rate gets more campaigns, so that none has to wait for its last answer
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Schedule:
     @classmethod
     def lasting(cls, seconds: float, rate: float) -> "Schedule":
         campaign_days = math.ceil(rate * seconds / REQUESTS_A_DAY)
-        days = math.ceil(campaign_days / MAX_CAMPAIGNS)
+        days = math.ceil(campaign_days / max(MAX_CAMPAIGNS, rate * STEP_SECONDS))
         return cls(rate, math.ceil(campaign_days / days), days)
 
     @property

@@ -8,11 +8,15 @@ import sys
 from loadtest.bench import (
     boundary,
     campaigns,
+    days,
+    distant,
     faults,
     full_history,
     gpu,
+    interfaces,
     large_log,
     large_training,
+    long_period,
     overload,
     peak,
     soak,
@@ -22,6 +26,9 @@ from loadtest.bench import (
 
 BENCHMARKS = {
     "peak": peak,
+    "days": days,
+    "long-period": long_period,
+    "distant": distant,
     "overload": overload,
     "boundary": boundary,
     "campaigns": campaigns,
@@ -31,6 +38,7 @@ BENCHMARKS = {
     "stages": stages,
     "faults": faults,
     "soak": soak,
+    "interfaces": interfaces,
     "large-log": large_log,
     "large-training": large_training,
 }

@@ -3,23 +3,17 @@
 The model must answer the whole batch in 8 s, and within 100 ms each single request due in that time.
 """
 
-import json
-import time
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from http.client import HTTPConnection
 from threading import Event
-from urllib.parse import urlsplit
 
-from loadtest.bench.generator import drive
+from loadtest.bench.generator import PATIENCE_SECONDS, drive, post_batch
 from loadtest.bench.replies import ANSWER_LIMIT_MS
 from loadtest.bench.service import add_serve_options, warm_service
 from loadtest.bench.traffic import MIDDAY, batch_body, fill, one_each
 
 LIMIT_SECONDS = 8.0
-PATIENCE_SECONDS = 60
 SINGLE_CONNECTIONS = 64
 
 
@@ -38,10 +32,8 @@ def run(options: Namespace) -> list[str]:
         started = Event()
         posting = thread.submit(_post_once_started, service.url, batch, started)
         replies = drive(service.url, sends, SINGLE_CONNECTIONS, started.set)
-        seconds, answer = posting.result()
+        seconds, outcomes = posting.result()
 
-    items = json.loads(answer).get("responses", [])
-    outcomes = Counter(item["source"] if item.get("recorded") else "failed or not recorded" for item in items)
     singles = replies.between(0.0, seconds)
     print(f"batch of {options.campaigns}: {seconds:.2f} s; {dict(outcomes)}")
     print(f"single requests meanwhile: {singles.summary()}")
@@ -55,15 +47,6 @@ def run(options: Namespace) -> list[str]:
     return faults
 
 
-def _post_once_started(url: str, batch: bytes, started: Event) -> tuple[float, bytes]:
+def _post_once_started(url: str, batch: bytes, started: Event) -> tuple[float, Counter[str]]:
     started.wait(PATIENCE_SECONDS)
     return post_batch(url, batch)
-
-
-def post_batch(url: str, batch: bytes) -> tuple[float, bytes]:
-    """The seconds that it took, and the answer."""
-    began = time.perf_counter()
-    with closing(HTTPConnection(urlsplit(url).netloc, timeout=PATIENCE_SECONDS)) as connection:
-        connection.request("POST", "/bid/batch", batch, {"Content-Type": "application/json"})
-        answer = connection.getresponse().read()
-    return time.perf_counter() - began, answer

@@ -7,22 +7,27 @@ a core to itself does not sleep just before a request is due, and so is on time.
 
 import asyncio
 import gc
+import json
+import math
 import re
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 from typing import NamedTuple, cast
 from urllib.parse import urlsplit
 
 import uvloop
 
-from loadtest.bench.replies import Replies, Reply
+from loadtest.bench.replies import GeneratorLoad, Replies, Reply, percentile
 from segb.runtime.threads import usable_cores
 
 TICK_SECONDS = 0.001
 AWAKE_SECONDS = 2 * TICK_SECONDS if usable_cores() >= 8 else 0.0
 GRACE_SECONDS = 1.0  # after the last request was due; what is unanswered by then is a miss
+BURST = 64  # requests sent in a row by a generator that is behind, before it reads answers
+PATIENCE_SECONDS = 60
 HEAD = (
     b"POST /bid HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
 )
@@ -48,17 +53,31 @@ def drive(
         gc.enable()
 
 
+def post_batch(url: str, batch: bytes) -> tuple[float, Counter[str]]:
+    """The seconds that it took, and how many answers had each outcome."""
+    began = time.perf_counter()
+    with closing(HTTPConnection(urlsplit(url).netloc, timeout=PATIENCE_SECONDS)) as connection:
+        connection.request("POST", "/bid/batch", batch, {"Content-Type": "application/json"})
+        response = connection.getresponse()
+        answer = response.read()
+    seconds = time.perf_counter() - began
+    if response.status != 200:
+        return seconds, Counter([f"status {response.status}"])
+    items = json.loads(answer)["responses"]
+    return seconds, Counter(item["source"] if item.get("recorded") else "not recorded" for item in items)
+
+
 class _Run:
     """A campaign's request waits for its last answer, on the clock. One with no free connection is a miss."""
 
     def __init__(self, sends: Sequence[Send]) -> None:
         self._sends = sends
-        self._replies = [Reply(send.due, float("inf"), "no response") for send in sends]
+        self._ended = [math.inf] * len(sends)  # on the clock
+        self._outcomes = ["no response"] * len(sends)
         self._idle: deque[_Connection] = deque()
-        self._held: dict[int, deque[int]] = {}  # for each campaign that awaits an answer
+        self._held: dict[int, list[int]] = {}  # for each campaign that awaits an answer
         self._open = len(sends)
         self._finished = asyncio.Event()
-        self._start = 0.0
 
     async def play(self, url: str, connections: int, on_start: Callable[[], object]) -> Replies:
         loop, address = asyncio.get_running_loop(), urlsplit(url)
@@ -70,23 +89,33 @@ class _Run:
         self._idle.extend(connection for _, connection in opened)
         await asyncio.sleep(0.05 + connections / 5000)  # for the server to accept them all
         on_start()
-        self._start = time.perf_counter()
+        start, cpu_start, late = time.perf_counter(), time.thread_time(), []
         for index, send in enumerate(self._sends):
-            while (wait := self._start + send.due - time.perf_counter()) > 0:
+            if not index % BURST:
+                await asyncio.sleep(0)
+            while (wait := start + send.due - time.perf_counter()) > 0:
                 await asyncio.sleep(max(wait - AWAKE_SECONDS, TICK_SECONDS) if wait > AWAKE_SECONDS else 0)
+            late.append(-wait * 1000)
             self._offer(index)
+        cpu, seconds = time.thread_time() - cpu_start, time.perf_counter() - start
         with suppress(TimeoutError):
             await asyncio.wait_for(self._finished.wait(), GRACE_SECONDS)
-        replies = Replies(self._replies)
+        replies = Replies(
+            Reply(send.due, (ended - start - send.due) * 1000, outcome)
+            for send, ended, outcome in zip(self._sends, self._ended, self._outcomes, strict=True)
+        )
+        replies.generator = GeneratorLoad(
+            cpu / seconds, 1e6 * cpu / max(len(late), 1), percentile(late, 99), percentile(late, 100)
+        )
         for transport, _ in opened:
             transport.abort()
         return replies
 
     def answered(self, connection: "_Connection", index: int, outcome: str) -> None:
-        due, campaign, _ = self._sends[index]
-        self._end(index, (time.perf_counter() - self._start - due) * 1000, outcome)
+        campaign = self._sends[index].campaign
+        self._end(index, time.perf_counter(), outcome)
         if held := self._held[campaign]:
-            following = held.popleft()
+            following = held.pop(0)
             connection.send(following, self._sends[following].body)
         else:
             del self._held[campaign]
@@ -97,13 +126,13 @@ class _Run:
         if campaign in self._held:
             self._held[campaign].append(index)
         elif self._idle:
-            self._held[campaign] = deque()
+            self._held[campaign] = []
             self._idle.popleft().send(index, body)
         else:
-            self._end(index, float("inf"), "no free connection")
+            self._end(index, math.inf, "no free connection")
 
-    def _end(self, index: int, latency_ms: float, outcome: str) -> None:
-        self._replies[index] = Reply(self._sends[index].due, latency_ms, outcome)
+    def _end(self, index: int, now: float, outcome: str) -> None:
+        self._ended[index], self._outcomes[index] = now, outcome
         self._open -= 1
         if not self._open:
             self._finished.set()
@@ -128,10 +157,12 @@ class _Connection(asyncio.Protocol):
         head, _, body = self._received.partition(b"\r\n\r\n")
         if body and (length := LENGTH.search(head)) and len(body) >= int(length[1]):
             self._received = b""
-            self._run.answered(self, self._index, _outcome(head[9:12], body))
+            self._run.answered(self, self._index, outcome_of(head[9:12], body))
 
 
-def _outcome(status: bytes, body: bytes) -> str:
+def outcome_of(status: bytes, body: bytes) -> str:
+    if status == b"200" and b'"source":"model"' in body and b'"recorded":true' in body:
+        return "model"  # the usual answer, found at least cost
     if status != b"200" or not (source := SOURCE.search(body)):
         return f"status {status.decode()}"
     return source[1].decode() if source[1] == b"fallback" or RECORDED.search(body) else "not recorded"

@@ -5,7 +5,6 @@ It measures the starter and the `paper` preset, needs no network, and takes unde
 With --device cpu it rehearses every step, and only parity has a bar.
 """
 
-import json
 import statistics
 import subprocess
 import sys
@@ -21,8 +20,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from loadtest.bench.baselines.process import baseline_process
-from loadtest.bench.boundary import post_batch
-from loadtest.bench.generator import drive
+from loadtest.bench.generator import drive, post_batch
 from loadtest.bench.replies import Replies
 from loadtest.bench.traffic import LAST_STEP, batch_body, fill, one_each, warm_up
 from loadtest.processes import Server, redis_process, segb_process
@@ -134,7 +132,7 @@ def _contenders(folder: Path, device: Device, scratch: Path) -> Iterator[Contend
     yield Contender(
         EAGER,
         partial(eager_model, bundle, device),
-        lambda redis_url: baseline_process("eager", f"--redis-url={redis_url}", *flags, health="/readyz"),
+        lambda redis_url: baseline_process("eager", f"--redis-url={redis_url}", *flags),
     )
     if device == Device.CUDA:
         yield ours(Runtime.ONNX, Device.CPU)
@@ -192,8 +190,8 @@ def _over_http(contender: Contender, rate: float, seconds: float) -> tuple[Repli
         while spent < seconds / 5:
             campaigns = range(start, start := start + BATCH)
             fill(redis.url, campaigns, LAST_STEP)
-            took, answer = post_batch(service.url, batch_body(campaigns, LAST_STEP))
-            answered += sum(item["source"] == "model" for item in json.loads(answer)["responses"])
+            took, outcomes = post_batch(service.url, batch_body(campaigns, LAST_STEP))
+            answered += outcomes["model"]
             spent += took
     return replies, answered / spent
 

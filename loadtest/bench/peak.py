@@ -1,8 +1,9 @@
-"""The peak rate of segb against FastAPI with PyTorch, and against LitServe with batching.
+"""The peak rate of segb against LitServe and mosec, each tuned, and against an earlier release.
 
-A rate holds if whole days at that rate have a P99 under 37.5 ms, a fallback or an error counting as
-infinitely slow. A probe that fails with a sound median gets a second try. A baseline's later settings
-are searched only if they beat its best so far.
+A rate holds if whole days at that rate have a P99 under 37.5 ms. A fallback, an unrecorded answer or an
+error counts as infinitely slow. A probe that fails narrowly gets a second try. A server's later settings
+are searched only if they beat its best so far. segb must reach twice the better of LitServe and mosec,
+and with one worker twice the release.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -15,64 +16,82 @@ from loadtest.bench.baselines.process import baseline_process
 from loadtest.bench.generator import drive
 from loadtest.bench.replies import P99_LIMIT_MS
 from loadtest.bench.search import higher_rate, highest_rate
-from loadtest.bench.service import add_model_option
+from loadtest.bench.service import add_model_option, add_release_option, ratio_misses, release_process
 from loadtest.bench.traffic import warm_up, whole_days
 from loadtest.processes import Server, redis_process, segb_process
 
-SETTINGS = {
+SETTINGS = {  # the likeliest first, which keeps the search short
     "segb": ["--workers=1", "--workers=2"],
-    "pytorch": ["--workers=2", "--workers=1"],
+    "release": ["--workers=1"],
     "litserve": [
-        "--workers=1 --batch-size=32 --batch-wait-ms=5 --fast-queue",
+        "--workers=1 --batch-size=64 --batch-wait-ms=5 --fast-queue",
         "--workers=1 --batch-size=32 --batch-wait-ms=2 --fast-queue",
-        "--workers=1 --batch-size=32 --batch-wait-ms=10 --fast-queue",
-        "--workers=2 --batch-size=16 --batch-wait-ms=5 --fast-queue",
-        "--workers=1 --batch-size=32 --batch-wait-ms=5",
+        "--workers=1 --batch-size=256 --batch-wait-ms=10 --fast-queue",
+        "--workers=2 --batch-size=32 --batch-wait-ms=5 --fast-queue",
+        "--workers=1 --batch-size=64 --batch-wait-ms=5",
+    ],
+    "mosec": [
+        "--workers=1 --batch-size=256 --batch-wait-ms=2",
+        "--workers=1 --batch-size=256 --batch-wait-ms=1 --http-threads=2",
+        "--workers=1 --batch-size=64 --batch-wait-ms=5",
+        "--workers=2 --batch-size=256 --batch-wait-ms=5",
+        "--workers=2 --batch-size=64 --batch-wait-ms=10",
+        "--workers=1 --batch-size=256 --batch-wait-ms=2 --parse-stage",
     ],
 }
-GUESSES = {"segb": 1500.0, "pytorch": 150.0, "litserve": 500.0}
-BARS = {"pytorch": 4.0, "litserve": 1.5}
+GUESSES = {"segb": 8000.0, "release": 3500.0, "litserve": 2200.0, "mosec": 5000.0}
+BASELINES = ("litserve", "mosec")
+BAR = 2.0
 
 
 def add_options(parser: ArgumentParser) -> None:
     add_model_option(parser)
-    parser.add_argument("--only", nargs="+", choices=SETTINGS, default=list(SETTINGS), help="the servers")
-    parser.add_argument("--seconds", type=float, default=3.0, help="of each probe")
+    add_release_option(parser)
+    servers = ["segb", *BASELINES]
+    parser.add_argument("--only", nargs="+", choices=servers, default=servers, help="the servers")
+    parser.add_argument("--seconds", type=float, default=2.5, help="of each probe")
     parser.add_argument("--guess", type=float, help="the first rate to try, in place of each server's own")
     parser.add_argument("--verbose", action="store_true", help="print every probe")
 
 
 def run(options: Namespace) -> list[str] | None:
-    with redis_process() as redis:
-        peaks = {name: _best_peak(name, redis.url, options) for name in options.only}
-    faults = [f"{name} holds no rate" for name, peak in peaks.items() if not peak]
-    compared = [name for name in BARS if peaks.get(name) and "segb" in peaks]
-    for name in compared:
-        ratio = peaks["segb"] / peaks[name]
-        print(f"segb {peaks['segb']:.0f} / {name} {peaks[name]:.0f} = {ratio:.2f}x")
-        if ratio < BARS[name]:
-            faults.append(f"under {BARS[name]:g}x {name}")
-    return faults if faults or compared else None
+    names = [name for name in SETTINGS if name in options.only or (name == "release" and options.release)]
+    peaks = {name: _peaks(name, options) for name in names}
+    best = {name: max(each) for name, each in peaks.items()}
+    misses = [f"{name} holds no rate" for name in names if not best[name]]
+    if "segb" not in names or len(names) == 1:
+        return misses or None
+    if options.release:
+        misses += ratio_misses(peaks["segb"][0], best["release"], "the release (one worker each)", BAR)
+    if baselines := [name for name in BASELINES if name in names]:
+        better = max(baselines, key=best.__getitem__)
+        misses += ratio_misses(best["segb"], best[better], better, BAR)
+    return misses
 
 
-def _best_peak(name: str, redis_url: str, options: Namespace) -> float:
-    best = 0.0
+def _peaks(name: str, options: Namespace) -> list[float]:
+    """For each setting: its peak, or 0 if it is no better than an earlier one."""
+    peaks: list[float] = []
     for setting in SETTINGS[name]:
-        with _start(name, f"--redis-url={redis_url}", f"--model={options.model}", *setting.split()) as server:
+        with redis_process() as redis, _start(name, setting, redis.url, options) as server:
             warm_up(server.url)
             summaries: dict[float, str] = {}
-            holds = partial(_holds, server.url, redis_url, options, summaries)
-            if best and name != "segb":
+            holds = partial(_holds, server.url, redis.url, options, summaries)
+            if best := max(peaks, default=0.0):
                 peak, otherwise = higher_rate(holds, best), f"no better than {best:.0f} a second"
             else:
-                peak, otherwise = highest_rate(holds, best or options.guess or GUESSES[name]), "no rate holds"
+                peak, otherwise = highest_rate(holds, options.guess or GUESSES[name]), "no rate holds"
         result = f"{peak:.0f} a second ({summaries[peak]})" if peak else otherwise
         print(f"{name} {setting}: {result}", flush=True)
-        best = max(best, peak)
-    return best
+        peaks.append(peak)
+    return peaks
 
 
-def _start(name: str, *flags: str) -> AbstractContextManager[Server]:
+def _start(name: str, setting: str, redis_url: str, options: Namespace) -> AbstractContextManager[Server]:
+    flags = [f"--redis-url={redis_url}", *setting.split()]
+    if name == "release":
+        return release_process(options.release, *flags)
+    flags.append(f"--model={options.model}")
     return segb_process(*flags) if name == "segb" else baseline_process(name, *flags)
 
 
@@ -81,11 +100,11 @@ def _holds(url: str, redis_url: str, options: Namespace, summaries: dict[float, 
         with Redis.from_url(redis_url) as client:
             client.flushdb()
         replies = drive(url, *whole_days(rate, options.seconds))
-        summaries[rate] = replies.summary()
+        summaries[rate] = f"{replies.summary()}; {replies.generator}"
         if options.verbose:
             print(f"  {rate:.0f} a second: {summaries[rate]}", flush=True)
         if replies.percentile_ms(99) < P99_LIMIT_MS:
             return True
-        if replies.percentile_ms(50) >= P99_LIMIT_MS:
+        if replies.percentile_ms(75) >= P99_LIMIT_MS:
             break
     return False

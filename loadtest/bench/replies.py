@@ -11,6 +11,19 @@ P99_LIMIT_MS = 37.5
 ANSWER_LIMIT_MS = 100.0
 
 
+class GeneratorLoad(NamedTuple):
+    core_share: float
+    microseconds_each: float  # of CPU
+    late_p99_ms: float  # from when a request was due until the generator got to it
+    latest_ms: float
+
+    def __str__(self) -> str:
+        return (
+            f"generator: {self.core_share:.0%} of a core, {self.microseconds_each:.0f} us a request, "
+            f"late by {self.late_p99_ms:.1f} ms at P99 and {self.latest_ms:.1f} ms at most"
+        )
+
+
 class Reply(NamedTuple):
     due: float  # seconds from the start
     latency_ms: float  # from when it was due
@@ -23,6 +36,8 @@ class Reply(NamedTuple):
 
 
 class Replies(list[Reply]):
+    generator: GeneratorLoad | None = None  # of a whole run
+
     def between(self, start: float, end: float) -> "Replies":
         return Replies(reply for reply in self if start <= reply.due < end)
 

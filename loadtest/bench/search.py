@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-STRIDE = 1.5
+STRIDE = 1.25
 RESOLUTION = 1.06
 LOWEST_RATE, HIGHEST_RATE = 20.0, 50_000.0
 

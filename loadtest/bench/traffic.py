@@ -25,30 +25,34 @@ FILL_BATCH = 500
 FILL_SECONDS_TO_LIVE = 3600
 
 
-def body(campaign: int, step: int, period: str = PERIOD) -> bytes:
-    return _day(campaign % DAYS)[step][0] % (campaign, period.encode())
+def body(campaign: int, step: int, period: str = PERIOD, steps: int = STEPS) -> bytes:
+    return _period_of(campaign, steps)[step][0] % (campaign, period.encode())
 
 
-def batch_body(campaigns: Iterable[int], step: int) -> bytes:
-    return b'{"requests":[%b]}' % b",".join(body(campaign, step) for campaign in campaigns)
+def batch_body(campaigns: Iterable[int], step: int, period: str = PERIOD) -> bytes:
+    return batch_of(body(campaign, step, period) for campaign in campaigns)
+
+
+def batch_of(bodies: Iterable[bytes]) -> bytes:
+    return b'{"requests":[%b]}' % b",".join(bodies)
 
 
 def key(campaign: int) -> str:
     return history_key(f"campaign-{campaign}", PERIOD)
 
 
-def stored_before(campaign: int, step: int) -> bytes:
+def stored_before(campaign: int, step: int, steps: int = STEPS) -> bytes:
     """The history of every step before this one."""
-    return _day(campaign % DAYS)[step][1]
+    return _period_of(campaign, steps)[step][1]
 
 
-def fill(redis_url: str, campaigns: Iterable[int], step: int) -> None:
+def fill(redis_url: str, campaigns: Iterable[int], step: int, steps: int = STEPS) -> None:
     remaining = iter(campaigns)
     with redis.Redis.from_url(redis_url) as client:
         while batch := list(islice(remaining, FILL_BATCH)):
             pipeline = client.pipeline(transaction=False)
             for campaign in batch:
-                pipeline.set(key(campaign), stored_before(campaign, step), ex=FILL_SECONDS_TO_LIVE)
+                pipeline.set(key(campaign), stored_before(campaign, step, steps), ex=FILL_SECONDS_TO_LIVE)
             pipeline.execute()
 
 
@@ -76,18 +80,22 @@ def _scheduled(schedule: Schedule) -> Iterator[Send]:
                 yield Send(schedule.due(campaign, day, step), campaign, body(campaign, step, period))
 
 
+def _period_of(campaign: int, steps: int) -> list[tuple[bytes, bytes]]:
+    return _period(campaign % DAYS if steps == STEPS else 0, steps)  # a long one is too large to keep many
+
+
 @cache
-def _day(seed: int) -> list[tuple[bytes, bytes]]:
+def _period(seed: int, steps: int) -> list[tuple[bytes, bytes]]:
     """For each step: the request, with blanks for its ids, and the stored history that precedes it."""
-    market = CampaignDay("campaign-%d", "%b", seed)
-    spend_cap = 0.95 * market.budget / STEPS  # the budget lasts, so the model answers every step
-    history, steps = History(), []
-    for step in range(REQUESTS_A_DAY):
+    market = CampaignDay("campaign-%d", "%b", seed, steps)
+    spend_cap = 0.95 * market.budget / steps  # the budget lasts, so the model answers every step
+    history, played = History(), []
+    for step in range(steps + 1):
         request = market.request()
-        steps.append((json.dumps(request, separators=(",", ":")).encode(), encode(history) if step else b""))
+        played.append((json.dumps(request, separators=(",", ":")).encode(), encode(history) if step else b""))
         multiplier = market.target_cpa * (1.2 + 0.01 * (step % 7))
         market.play(multiplier, spend_cap)
         left = market.budget - market.totals["cost"]
         decision = Decision(multiplier, spend_cap, left, Origin("model", "", "earlier-model"))
         history, _ = Placed(bid_input(BidRequest.model_validate(request)), history).answered(decision, 0)
-    return steps
+    return played

@@ -48,6 +48,11 @@ def test_only_a_recorded_model_answer_is_no_miss(url):
     assert replies.percentile_ms(25) < replies.percentile_ms(50) == math.inf
 
 
+def test_a_generator_that_falls_behind_says_so_and_charges_the_wait(url):
+    replies = drive(url, [Send(-0.2, 0, MODEL)], connections=1)
+    assert 200 <= replies.generator.latest_ms <= replies[0].latency_ms
+
+
 @pytest.mark.parametrize("guess", [30, 700, 9000])
 def test_the_search_ends_just_under_the_peak(guess):
     assert 700 / RESOLUTION <= highest_rate(lambda rate: rate <= 700, guess) <= 700

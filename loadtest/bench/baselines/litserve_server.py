@@ -10,7 +10,7 @@ import uvloop
 from fastapi import Request
 
 from loadtest.bench.baselines.bids import Bids
-from loadtest.bench.baselines.process import KEEP_ALIVE_SECONDS, baseline_parser
+from loadtest.bench.baselines.process import KEEP_ALIVE_SECONDS, batching_parser
 from loadtest.processes import HOST
 from segb.runtime.bundle import read_bundle
 from segb.runtime.onnx_backend import onnx_model
@@ -46,9 +46,7 @@ class BidApi(litserve.LitAPI):  # type: ignore[misc]
 
 
 def main() -> None:
-    parser = baseline_parser()
-    parser.add_argument("--batch-size", type=int, default=32)
-    parser.add_argument("--batch-wait-ms", type=float, default=5.0)
+    parser = batching_parser()
     parser.add_argument("--fast-queue", action="store_true")
     options = parser.parse_args()
     server = litserve.LitServer(
@@ -58,7 +56,7 @@ def main() -> None:
     server.run(
         host=HOST,
         port=options.port,
-        log_level="warning",
+        log_level="error",
         generate_client_file=False,
         access_log=False,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
