@@ -92,13 +92,13 @@ def _score(url: str, dataset: Dataset, redis: FailingRedis, fault: str, steps: r
     total = 0.0
     with closing(RemoteBidder(url, None)) as remote, ExitStack() as outage:
 
-        def bid(records: Floats, keys: Keys) -> Decisions:
+        def bid(records: Floats, keys: Keys, priors: Floats) -> Decisions:
             step = records[0, -1, Field.STEP]
             if steps and step == steps.start:
                 outage.enter_context(redis.outage(fault))
             if steps and step == steps.stop:
                 end_outage()
-            decisions = remote(records, keys)
+            decisions = remote(records, keys, priors)
             if (decisions.spend_cap > remaining_budget(records[:, -1])).any():
                 raise RuntimeError(f"With Redis {fault}, a spend cap passed the budget left.")
             return decisions

@@ -61,7 +61,7 @@ def _stages(model: BundleModel, size: int) -> dict[str, Callable[[], object]]:
         "features": lambda: observe(records, model.context),
         "model": lambda: model.infer(observation.states, returns, seeds),
         "guardrails": lambda: (
-            guardrails.limit(decisions.multiplier, records),
+            guardrails.limit(decisions.multiplier, records, observation.signals),
             guardrails.spend_cap(records[:, -1]),
         ),
         "history encode": lambda: [encode(placed[row].answered(answers[row], 0)[0]) for row in seeds],

@@ -87,6 +87,7 @@ class SegbStrategy:
             self.budget,
             self.cpa,
         )
+        records[:, Field.SOFT_TARGET] = 1  # the benchmark's score is the paper's
         records[:, TOTALS] = np.vstack([np.zeros(len(TOTALS)), steps.cumsum(axis=0)])
         records[-1, Field.COST] = max(spent, 0)
         records[:-1, Field.MULTIPLIER] = bid_sum / np.maximum(pvalue_sum, 1e-300)

@@ -15,7 +15,16 @@ from tenacity import (
     wait_random_exponential,
 )
 
-from segb.schemas import BatchResponse, BidRequest, BidResponse, FailedItem, Forecast, HistoryResponse, Totals
+from segb.schemas import (
+    BatchResponse,
+    BidRequest,
+    BidResponse,
+    CampaignResponse,
+    FailedItem,
+    Forecast,
+    HistoryResponse,
+    Totals,
+)
 
 __all__ = [
     "BidRequest",
@@ -86,17 +95,19 @@ class Client:
         return BatchResponse.model_validate_json(reply.content).responses
 
     def history(self, campaign_id: str, period_id: str) -> HistoryResponse | None:
-        try:
-            return HistoryResponse.model_validate_json(
-                self._send("GET", _path(campaign_id, period_id)).content
-            )
-        except RefusedError as error:
-            if error.status != 404:
-                raise
-            return None
+        found = self._find(_path(campaign_id, period_id))
+        return HistoryResponse.model_validate_json(found) if found else None
 
     def reset(self, campaign_id: str, period_id: str) -> None:
         self._send("DELETE", _path(campaign_id, period_id))
+
+    def campaign(self, campaign_id: str) -> CampaignResponse | None:
+        """What is remembered of it."""
+        found = self._find(_path(campaign_id))
+        return CampaignResponse.model_validate_json(found) if found else None
+
+    def forget(self, campaign_id: str) -> None:
+        self._send("DELETE", _path(campaign_id))
 
     def close(self) -> None:
         self._http.close()
@@ -106,6 +117,14 @@ class Client:
 
     def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
         self.close()
+
+    def _find(self, path: str) -> bytes | None:
+        try:
+            return self._send("GET", path).content
+        except RefusedError as error:
+            if error.status != 404:
+                raise
+            return None
 
     def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
         retrying = Retrying(
@@ -141,7 +160,6 @@ def _pause(state: RetryCallState) -> float:
     return _BACKOFF(state) + (error.retry_after if isinstance(error, UnavailableError) else 0)
 
 
-def _path(campaign_id: str, period_id: str) -> str:
-    # Dots are escaped too, or an id of ".." would be read as a path.
-    campaign, period = (quote(name, safe="").replace(".", "%2E") for name in (campaign_id, period_id))
-    return f"/campaigns/{campaign}/periods/{period}"
+def _path(*ids: str) -> str:
+    """Of a campaign, or of its period. Dots are escaped too, or an id of ".." would be read as a path."""
+    return "/campaigns/" + "/periods/".join(quote(name, safe="").replace(".", "%2E") for name in ids)

@@ -68,6 +68,7 @@ class BidRequest(_Closed):
     step: int = Field(strict=True, ge=0, description="Counts from 0. Equal to `steps`, it closes the period.")
     budget: Amount
     target_cpa: Amount
+    soft_target: bool = Field(default=False, strict=True, description="Trade a higher CPA for volume.")
     totals: Totals | None = Field(default=None, validate_default=True, description="Required after step 0.")
     forecast: Forecast | None = None
     pvalues: Annotated[list[Amount], Field(max_length=MAX_PVALUES, fail_fast=True)] | None = None
@@ -180,6 +181,7 @@ class Entry(Decided):
     revision: int
     budget: float
     target_cpa: float
+    soft_target: bool = False
     min_multiplier: float | None
     max_multiplier: float | None
     totals: Totals
@@ -192,3 +194,21 @@ class HistoryResponse(BaseModel):
     period_id: str
     latest_step: int
     steps: list[Entry]
+
+
+class RememberedPeriod(BaseModel):
+    budget: float
+    target_cpa: float
+    opportunities: float
+    cost: float
+    expected_conversions: float
+    mean_multiplier: float
+    pvalue_sums: list[float] = Field(description="The pvalues on offer in each 48th of the period.")
+
+
+class CampaignResponse(BaseModel):
+    campaign_id: str
+    open_period: str | None
+    periods: list[RememberedPeriod] = Field(description="The latest first.")
+    conversions: float = Field(description="Over the last 40 periods, as is the next.")
+    matured_expected_conversions: float

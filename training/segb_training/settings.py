@@ -47,6 +47,7 @@ class Network(Schedule):
 
 
 class PlannerSettings(Network):
+    outlook: bool = False  # it is conditioned on the memory, and also predicts the rest of the period
     denoiser_width: PositiveInt = 64
     diffusion_steps: Annotated[int, Field(ge=1, le=MAX_DIFFUSION_STEPS)] = 38
     # The paper's linear schedule ends far from the pure noise that sampling starts with.
@@ -57,6 +58,8 @@ class PlannerSettings(Network):
 
 
 class PolicySettings(Network):
+    outlook: bool = False  # it reads that part of the plan too
+    residual: bool = False  # it corrects the controller's multiplier
     target_quantile: Share = 0.8  # of the logged returns; see docs/training.md
 
 
@@ -92,6 +95,7 @@ class HindsightSettings(Section):
     # Scales how often play meets lost steps, poor forecasts and the like. At 1, most periods have a fault,
     # which suits a model for unknown engines and costs about 0.005 of oracle on sound ones.
     fault_rate: Share = 0.35
+    rehearsal: Share = 0.25  # of the periods played, that come from new simulated markets
     episodes: PositiveInt = 4096  # played in each round
     planner: Schedule = Schedule(updates=700, batch=128, learning_rate=2e-3)  # in each round, as is the next
     policy: Schedule = Schedule(updates=1500, batch=256, learning_rate=2e-3)
@@ -105,12 +109,18 @@ class Settings(Section):
     )
     # A state sums up its own past, so two of them validate as well as eight, in less time.
     planner: PlannerSettings = PlannerSettings(
-        updates=3000, batch=128, context=2, layers=1, learning_rate=2e-3
+        updates=3000, batch=128, context=2, layers=1, learning_rate=2e-3, outlook=True
     )
-    policy: PolicySettings = PolicySettings(updates=2500, batch=128, context=2)
+    policy: PolicySettings = PolicySettings(updates=2500, batch=128, context=2, outlook=True, residual=True)
     critic: CriticSettings = CriticSettings(updates=2500, layers=1, learning_rate=2e-3)
     grpo: GrpoSettings = GrpoSettings(updates=1500, batch=128)
     hindsight: HindsightSettings = HindsightSettings()
+
+    @model_validator(mode="after")
+    def _the_policy_reads_what_is_planned(self) -> Self:
+        if self.policy.outlook and not self.planner.outlook:
+            raise ValueError("policy.outlook needs planner.outlook")
+        return self
 
     def changed(self, assignments: Sequence[str]) -> "Settings":
         """A copy with each `section.name=value` applied."""
@@ -140,8 +150,8 @@ PRESETS = {
         {
             "planner": _PAPER_SCHEDULE
             | {"layers": 8, "heads": 16, "width": 512, "context": 48, "learning_rate": 1e-5}
-            | {"denoiser_width": 256, "guidance": 0.2},
-            "policy": _PAPER_TRANSFORMER | _PAPER_SCHEDULE,
+            | {"denoiser_width": 256, "guidance": 0.2, "outlook": True},
+            "policy": _PAPER_TRANSFORMER | _PAPER_SCHEDULE | {"outlook": True, "residual": True},
             "critic": _PAPER_TRANSFORMER | _PAPER_SCHEDULE | {"ensemble": 1},
             "grpo": _PAPER_SCHEDULE | {"updates": 10_000, "deviation": 0.15, "kl_weight": 0.1},
             "hindsight": {
@@ -163,12 +173,12 @@ _FOR_LONG_WINDOWS = [
 
 
 def networks_of(trained: Mapping[str, Any]) -> Settings:
-    """The small preset with a bundle's own networks. A setting that the bundle lacks keeps the preset's
-    value, and one that segb no longer has is dropped."""
+    """The small preset with a bundle's own networks. A setting that the bundle lacks gets its class's
+    default, which is how networks were before it. One that segb no longer has is dropped."""
     values = PRESETS["small"].model_dump()
     for section in ("planner", "policy"):
-        stored = trained.get(section, {})
-        values[section] = {name: stored.get(name, default) for name, default in values[section].items()}
+        stored = {name: value for name, value in trained.get(section, {}).items() if name in values[section]}
+        values[section] = {"updates": 0} | stored
     return Settings.model_validate(values)
 
 

@@ -10,6 +10,7 @@ from fastapi import FastAPI
 from segb.api.access import Access
 from segb.api.bid_routes import bid_routes
 from segb.api.bids import Bids
+from segb.api.campaign_routes import campaign_routes
 from segb.api.gateway import Gateway
 from segb.api.history_routes import history_routes
 from segb.api.refusals import add_refusals
@@ -78,6 +79,7 @@ def create_app(settings: Settings, model: ServedModel, store: Store) -> Gateway:
     app = FastAPI(title="segb", version=version("segb"), lifespan=lifespan, redoc_url=None)
     app.include_router(bid_routes(bids))
     app.include_router(history_routes(histories))
+    app.include_router(campaign_routes(histories))
     app.include_router(rollout_routes(settings, rollout_sync, registry, archive))
     app.include_router(status_routes(rollout_sync, recovery, metrics))
     add_refusals(app)

@@ -99,7 +99,7 @@ class Bids:
 
 def bid_input(request: BidRequest) -> BidInput:
     forecast = _FORECAST(request.forecast) if request.forecast else (None, None)
-    values = _SETTINGS(request) + _TOTALS(request.totals or NOTHING_YET) + forecast
+    values = _SETTINGS(request) + _TOTALS(request.totals or NOTHING_YET) + forecast + (request.soft_target,)
     known = tuple([math.nan if value is None else value for value in values])
     return BidInput(request.campaign_id, request.period_id, request.revision, known)
 

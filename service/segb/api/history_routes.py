@@ -13,7 +13,7 @@ from segb.schemas import Entry, Forecast, HistoryResponse, Refusal, Totals
 from segb.serving.histories import Histories
 from segb.serving.pipeline import Deadline
 from segb.storage.history import History
-from segb.storage.store import history_key
+from segb.storage.store import history_key, memory_key, outcome_key
 
 PATH = "/campaigns/{campaign_id:path}/periods/{period_id:path}"
 DEADLINE_MS = 5000
@@ -25,7 +25,7 @@ def history_routes(histories: Histories) -> APIRouter:
     @router.get(PATH, responses={404: {"model": Refusal}, 409: {"model": Refusal}})
     async def show_history(campaign_id: str, period_id: str) -> HistoryResponse:
         """What was asked, planned and answered at each step. Percent-encode the ids."""
-        ids = _unescape(campaign_id), _unescape(period_id)
+        ids = unescape(campaign_id), unescape(period_id)
         key, deadline = history_key(*ids), Deadline.after(DEADLINE_MS).answer_by
         (stored,) = await histories.read([key], deadline)
         history = histories.decode(stored)
@@ -42,8 +42,11 @@ def history_routes(histories: Histories) -> APIRouter:
     @router.delete(PATH, status_code=204)
     async def reset_history(campaign_id: str, period_id: str) -> None:
         """Forget the period, so that any step and revision is taken next."""
-        key = history_key(_unescape(campaign_id), _unescape(period_id))
-        await histories.delete(key, Deadline.after(DEADLINE_MS).answer_by)
+        ids = unescape(campaign_id), unescape(period_id)
+        key, deadline = history_key(*ids), Deadline.after(DEADLINE_MS).answer_by
+        await histories.delete([key, outcome_key(key)], deadline)
+        if memory_key(*ids) != memory_key(ids[0]):  # a replay's own
+            await histories.delete([memory_key(*ids)], deadline)
 
     return router
 
@@ -64,5 +67,5 @@ def _entry(entry: np.void, history: History) -> Entry:
     )
 
 
-def _unescape(segment: str) -> str:
+def unescape(segment: str) -> str:
     return unquote(segment, errors="surrogateescape")  # bytes that are not UTF-8 match no id

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from segb.bidding.prior import Known
 from segb.bidding.records import Field, Floats
 
-EXPECTED_BIAS = 0.25  # the prior deviation of real over expected conversions
+EXPECTED_BIAS = 0.3  # the prior deviation of real over expected conversions
 PRIOR_NOISE = (
     0.08  # assumed before any is seen, as a share of the conversions that a period's spend should buy
 )
@@ -12,21 +13,30 @@ SETTLED_READINGS = 8  # after which their own scatter takes over from that assum
 LIMITS = (0.25, 4.0)
 
 
-def calibration(records: Floats) -> Floats:
+def reported_conversions(records: Floats) -> Floats:
+    """Conversions and the matured expected ones, [campaigns, records, 2]. A request that lacks either adds no
+    evidence, and takes none away."""
+    reported = records[..., Field.CONVERSIONS : Field.MATURED_EXPECTED_CONVERSIONS + 1]
+    latest = np.maximum.accumulate(
+        ~np.isnan(reported).any(axis=2) * np.arange(1, records.shape[1] + 1), axis=1
+    )
+    reported = np.concatenate([np.zeros_like(reported[:, :1]), reported], axis=1)
+    return np.asarray(reported[np.arange(len(records))[:, None], latest])
+
+
+def calibration(records: Floats, priors: Floats) -> Floats:
     """Real conversions for each expected one: 1 without evidence, and shrunk toward 1 while there is little.
 
     The noise is read from the steps' own residuals and not from a count, since a conversion may be
     measured in any unit, such as revenue.
     """
-    reported = records[..., [Field.CONVERSIONS, Field.MATURED_EXPECTED_CONVERSIONS]]
-    complete = ~np.isnan(reported).any(axis=2)
-    if not complete.any():
+    if (
+        np.isnan(records[..., Field.MATURED_EXPECTED_CONVERSIONS]).all()
+        and not priors[:, Known.MATURED].any()
+    ):
         return np.ones(len(records))
-    # A request that lacks either total adds no evidence, and takes none away.
-    latest = np.maximum.accumulate(complete * np.arange(1, records.shape[1] + 1), axis=1)
-    reported = np.concatenate([np.zeros_like(reported[:, :1]), reported], axis=1)
-    known = reported[np.arange(len(records))[:, None], latest]
-    conversions, matured = known[:, -1].T
+    known = reported_conversions(records)
+    conversions, matured = (known[:, -1] + priors[:, Known.CONVERSIONS : Known.MATURED + 1]).T
     gained, due = np.moveaxis(np.diff(known, axis=1, prepend=0.0), 2, 0)
     rate = np.divide(conversions, matured, out=np.ones(len(records)), where=matured > 1e-100)
     readings = np.maximum((due != 0).sum(axis=1), 1)
@@ -35,7 +45,8 @@ def calibration(records: Floats) -> Floats:
     period_spend = np.minimum(request[:, Field.COST] / time, request[:, Field.BUDGET])
     noise = (
         ((gained - rate[:, None] * due) ** 2).sum(axis=1)
-        + (EXPECTED_BIAS * matured / readings) ** 2  # a few readings cannot show their own scatter
+        + priors[:, Known.CONVERSION_NOISE]
+        + (EXPECTED_BIAS * known[:, -1, 1] / readings) ** 2  # a few readings cannot show their own scatter
         + (PRIOR_NOISE * period_spend / request[:, Field.TARGET_CPA]) ** 2
         * np.minimum(1, SETTLED_READINGS / readings) ** 2
         # Until the first conversion the residuals cannot show its size, so take it for a count.

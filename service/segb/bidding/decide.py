@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segb.bidding import guardrails
-from segb.bidding.features import PLANNED, Float32Array, Observation, observe, returns_to_go
+from segb.bidding.features import PLANNED, Observation, observe, returns_to_go
 from segb.bidding.late_totals import fill_late_totals
-from segb.bidding.pacing import pace
-from segb.bidding.records import Field, Flags, Floats
+from segb.bidding.records import Field, Flags, Float32Array, Floats
 from segb.bidding.timeline import TICKS
 
 RUN_TAG = re.compile(r"^replay:[0-9a-f]{8}:")  # keeps two replays of one period apart on a server
@@ -66,17 +65,17 @@ class Situation:
     observation: Observation
 
     @classmethod
-    def of(cls, records: Floats, context: int) -> "Situation":
+    def of(cls, records: Floats, context: int, priors: Floats | None = None) -> "Situation":
         records, estimated = fill_late_totals(records)
-        return cls(records, estimated, observe(records, context))
+        return cls(records, estimated, observe(records, context, priors))
 
     def ask(self, model: Model, seeds: Sequence[int]) -> tuple[Float32Array, Float32Array]:
         returns = returns_to_go(self.observation.scores, model.target_return)
         return model.infer(self.observation.states, returns, seeds)
 
 
-def decide(records: Floats, model: Model, seeds: Sequence[int]) -> Decisions:
-    situation = Situation.of(records, model.context)
+def decide(records: Floats, model: Model, seeds: Sequence[int], priors: Floats | None = None) -> Decisions:
+    situation = Situation.of(records, model.context, priors)
     return follow_model(situation, *situation.ask(model, seeds))
 
 
@@ -84,7 +83,11 @@ def follow_model(situation: Situation, plan: Float32Array, action: Float32Array)
     """The controller answers for a campaign whose output is not finite."""
     records, observation = situation.records, situation.observation
     sound = np.isfinite(action) & np.isfinite(plan).all(axis=1)
-    chosen = action.astype(np.float64) if sound.all() else np.where(sound, action, pace(observation))
+    chosen = (
+        action.astype(np.float64)
+        if sound.all()
+        else np.where(sound, action, observation.feature("reference"))
+    )
 
     request = records[:, -1]
     remaining = guardrails.remaining_budget(request)
@@ -94,10 +97,12 @@ def follow_model(situation: Situation, plan: Float32Array, action: Float32Array)
     return guard(situation, chosen, np.where(sound, "", "model_not_finite"), planned_budget)
 
 
-def fall_back(records: Floats, reason: str) -> Decisions:
+def fall_back(records: Floats, reason: str, priors: Floats | None = None) -> Decisions:
     """The pacing controller's decisions. A history of the request alone is enough."""
-    situation, count = Situation.of(records, 1), len(records)
-    return guard(situation, pace(situation.observation), np.full(count, reason), np.full(count, np.nan))
+    situation, count = Situation.of(records, 1, priors), len(records)
+    return guard(
+        situation, situation.observation.feature("reference"), np.full(count, reason), np.full(count, np.nan)
+    )
 
 
 def guard(
@@ -107,7 +112,9 @@ def guard(
     request = records[:, -1]
     reason = guardrails.stop_reason(request)
     stopped, fell_back = reason != "", fallback_reason != ""
-    multiplier = guardrails.limit(observation.target_cpa * np.exp(np.minimum(action, 50.0)), records)
+    multiplier = guardrails.limit(
+        observation.target_cpa * np.exp(np.minimum(action, 50.0)), records, observation.signals
+    )
     return Decisions(
         multiplier=np.where(stopped, 0.0, multiplier),
         spend_cap=np.where(stopped, 0.0, guardrails.spend_cap(request)),

@@ -8,26 +8,28 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from segb.bidding.calibration import calibration
-from segb.bidding.records import Field, Flags, Floats
+from segb.bidding.curve import fit_curve
+from segb.bidding.pacing import pace
+from segb.bidding.prior import Known, no_priors, usual_until
+from segb.bidding.records import Field, Flags, Float32Array, Floats
 from segb.bidding.score import score
-from segb.bidding.timeline import TICKS, resample
-
-Float32Array = NDArray[np.float32]
+from segb.bidding.timeline import TICKS, Timeline
 
 RECENT_TICKS = 4
 WINDOWS = ("last", "recent", "all")  # the last tick, the last RECENT_TICKS, and the period so far
+TARGET_TOLERANCE = 1.03  # x the target: the CPA at which the curve may end before a guardrail steps in
+_TARGETS = np.array([1, TARGET_TOLERANCE])[:, None, None]
 
 
 class Signals:
     """What the formulas read, at each tick. Money is in budgets, and a pvalue is its worth at the target,
     in budgets too. A window's totals are [WINDOWS, campaigns, ticks], and all else is [campaigns, ticks]."""
 
-    def __init__(self, records: Floats, back: Floats, target: Floats) -> None:
-        budget = records[:, -1, Field.BUDGET, None]
-        timeline = resample(records, np.concatenate([back[0] + np.arange(RECENT_TICKS, 0, -1), back]))
+    def __init__(self, records: Floats, priors: Floats, back: Floats, target: Floats) -> None:
+        budget = self.budget = records[:, -1, Field.BUDGET, None]
+        timeline = Timeline(records, np.concatenate([back[0] + np.arange(RECENT_TICKS, 0, -1), back]))
         totals, in_budgets = timeline.totals.transpose(2, 0, 1), target[:, None] / budget
         now = totals[..., RECENT_TICKS:]
         windows = np.stack(
@@ -51,6 +53,23 @@ class Signals:
         self.pace = (self.budget_left + 0.002) / (self.time_left + 0.002)
         self.slack = self.value[2] - self.cost[2]  # what the target still allows to be spent for nothing
 
+        self.soft = np.broadcast_to(records[:, -1:, Field.SOFT_TARGET] == 1, self.slack.shape)
+        self.curve = curve = fit_curve(records, priors, timeline, slice(RECENT_TICKS, None), target)
+        self.log_target = np.log(target)[:, None]
+        self.for_budget = curve.for_budget(budget)
+        self.for_target, self.for_tolerance = curve.for_target(target[:, None] * _TARGETS)
+        self.last = np.log(self.multiplier[0]) + self.log_target
+        self.reference = pace(curve, self.for_budget, self.for_target, self.last)
+        self.rest_cost, self.rest_value = curve.at(self.reference)
+        self.rest_cost, self.rest_value = self.rest_cost / budget, self.rest_value * in_budgets
+
+        self.known = np.broadcast_to(priors.T[: len(Known), :, None], (len(Known), *self.slack.shape))
+        self.usual_worth = self.known[Known.TRAFFIC] * in_budgets
+        self.usual_mean_worth = self.usual_worth / self.known[Known.OPPORTUNITIES]
+        self.usual_price = self.known[Known.PRICE] / budget
+        coming = usual_until(priors, self.time[2] + 1 / TICKS)[0] - usual_until(priors, self.time[2])[0]
+        self.usual_coming_worth = self.usual_worth * coming * TICKS
+
 
 Formula = Callable[[Signals], Floats | Flags]
 
@@ -64,6 +83,18 @@ FORMULAS: dict[str, Formula] = {
     "forecast": lambda s: s.sent_volume >= 0,  # 1 where one was sent
     "volume": lambda s: np.log1p(s.coming_volume / TICKS),
     "worth": lambda s: np.log(s.coming_volume * s.coming_worth + 0.01),  # of the coming traffic
+    "soft_target": lambda s: s.soft,
+    # From the response curve. Multipliers are against the reference, which is the controller's.
+    "reference": lambda s: s.reference - s.log_target,
+    "for_budget": lambda s: s.for_budget - s.reference,
+    "for_target": lambda s: s.for_target - s.reference,
+    "for_last": lambda s: s.last - s.reference,
+    "for_mean": lambda s: np.log(s.multiplier[2]) + s.log_target - s.reference,
+    "rest_cost": lambda s: np.log((s.rest_cost + 0.002) / (s.budget_left + 0.002)),
+    "rest_cpa": lambda s: np.log(s.rest_cost / s.rest_value),
+    "power": lambda s: np.log(s.curve.power),
+    "traffic_left": lambda s: 1 - s.curve.usual_share,
+    "stale": lambda s: s.curve.stale_ticks,
 }
 # Each of these gives a feature for each window, such as `cpa_recent`.
 WINDOW_FORMULAS: dict[str, Formula] = {
@@ -81,8 +112,25 @@ WINDOW_FORMULAS: dict[str, Formula] = {
     "pvalue_shift": lambda s: np.log(s.coming_worth / s.mean_worth),
     "volume_shift": lambda s: np.log((s.coming_volume + TICKS) / (s.volume / s.time + TICKS)),
 }
-# The planner's condition y, which is the last feature.
-ATTRIBUTE_FORMULAS: dict[str, Formula] = {
+# The campaign's attributes y, which condition the planner. They are the last features.
+ATTRIBUTES: dict[str, Formula] = {
+    # From the prior: whether today is rich or poor for this campaign, and how steady its market is.
+    "remembered": lambda s: np.log1p(s.known[Known.PERIODS]),
+    "wildness": lambda s: np.log1p(20 * s.known[Known.VALUE_WEIGHT]),
+    "traffic_wildness": lambda s: np.log1p(20 * s.known[Known.TRAFFIC_WEIGHT]),
+    "lumpiness": lambda s: np.log1p(10 * s.known[Known.SHADING_WEIGHT] / s.budget),
+    "for_usual": lambda s: np.log(s.known[Known.MULTIPLIER]) - s.reference,
+    "surprise": lambda s: s.curve.surprise,
+    "traffic_to_usual": lambda s: np.log((s.worth[2] / s.usual_worth + 0.01) / (s.curve.usual_share + 0.01)),
+    "coming_to_usual": lambda s: np.log(
+        (s.coming_volume * s.coming_worth + 0.05 * s.usual_worth)
+        / (s.usual_coming_worth + 0.05 * s.usual_worth)
+    ),
+    "coming_pvalue_to_usual": lambda s: np.log(s.coming_worth / s.usual_mean_worth),
+    "pvalue_to_usual": lambda s: np.log(s.mean_worth[2] / s.usual_mean_worth),
+    "price_to_usual": lambda s: np.log(
+        np.where(s.prices[1] > 0, s.prices[1], np.nan) / s.volume[1] / s.usual_price
+    ),
     "supply": lambda s: np.log(
         (s.worth[2] + s.coming_volume * s.coming_worth / TICKS) / (s.time[2] + 1 / TICKS) + 0.01
     ),
@@ -90,11 +138,18 @@ ATTRIBUTE_FORMULAS: dict[str, Formula] = {
 FEATURES = (
     *FORMULAS,
     *(f"{name}_{window}" for name in WINDOW_FORMULAS for window in WINDOWS),
-    *ATTRIBUTE_FORMULAS,
+    *ATTRIBUTES,
 )
 INDEX = {name: index for index, name in enumerate(FEATURES)}
 # What the planner predicts of the next state. Time needs no prediction, and the rest follows from these.
 PLANNED = ("budget_left", "value", "win_rate_last", "volume", "worth")
+
+# A newer planner also predicts the rest of the period at these log multipliers, against the reference:
+# the log of its cost and of its value, each against the response curve's.
+OUTLOOK_OFFSETS = (-0.3, 0.0, 0.3)
+OUTLOOK = tuple(
+    f"rest_{total}_{place}" for total in ("cost", "value") for place in ("lower", "same", "higher")
+)
 
 LOG_LIMIT = 12.0
 
@@ -104,6 +159,7 @@ class Observation:
     states: Float32Array  # [campaigns, ticks, FEATURES]; the last tick is now
     scores: Float32Array  # [campaigns, ticks]: the expected score so far, in units of budget / target
     target_cpa: Floats  # [campaigns]: the target for an expected conversion, after calibration
+    signals: Signals
 
     def feature(self, name: str) -> Floats:
         return self.states[:, -1, INDEX[name]].astype(np.float64)
@@ -114,26 +170,27 @@ def returns_to_go(scores: Float32Array, target_return: float) -> Float32Array:
     return np.asarray(np.maximum(np.float32(target_return) - scores, 0))
 
 
-def observe(records: Floats, ticks: int) -> Observation:
+def observe(records: Floats, ticks: int, priors: Floats | None = None) -> Observation:
     """The last `ticks` states of each campaign."""
-    return observe_at(records, np.arange(ticks - 1.0, -1, -1))
+    return observe_at(records, np.arange(ticks - 1.0, -1, -1), priors)
 
 
 @np.errstate(all="ignore")  # an empty window gives 0 / 0, which stands for "unknown" until the last line
-def observe_at(records: Floats, back: Floats) -> Observation:
+def observe_at(records: Floats, back: Floats, priors: Floats | None = None) -> Observation:
     """The states at each of `back` ticks before the request, which are about a tick apart."""
-    target = records[:, -1, Field.TARGET_CPA] * calibration(records)
-    signals = Signals(records, back, target)
+    priors = no_priors(len(records)) if priors is None else priors
+    target = records[:, -1, Field.TARGET_CPA] * calibration(records, priors)
+    signals = Signals(records, priors, back, target)
     features = np.concatenate(
         [
             [formula(signals) for formula in FORMULAS.values()],
             *(formula(signals) for formula in WINDOW_FORMULAS.values()),
-            [formula(signals) for formula in ATTRIBUTE_FORMULAS.values()],
+            [formula(signals) for formula in ATTRIBUTES.values()],
         ]
     ).transpose(1, 2, 0)
     states = np.where(np.isnan(features), 0, features.clip(-LOG_LIMIT, 2 * LOG_LIMIT)).astype(np.float32, "C")
     scores = np.fmin(np.fmax(score(signals.value[2], signals.cost[2], 1.0), 0), 1e6).astype(np.float32)
-    return Observation(states, scores, target)
+    return Observation(states, scores, target, signals)
 
 
 def _first_known(first: Floats, *others: Floats) -> Floats:

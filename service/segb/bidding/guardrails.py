@@ -9,13 +9,16 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from segb.bidding.features import Signals
 from segb.bidding.records import Field, Flags, Floats
-from segb.bidding.timeline import TICKS
+from segb.bidding.timeline import TICKS, TYPICAL_SHADING
 
 DEFAULT_CEILING = 10.0  # x target
 LEAST_MULTIPLIER = 1e-4  # x target: a live campaign always bids something
 MAX_RISE = 2.0  # in a tick
 PROBE_RISE = 1.1  # the least rise in a tick, while there is traffic but has never been a win
+LAST_PART = 0.75  # from this share of the usual traffic on...
+LATE_RISE = 1.3  # ...a bid is at most this x the period's mean multiplier
 TICK_BUDGET_SHARE = 0.3  # what a step of a tick or more may spend of the budget...
 STEP_PACE_MULTIPLE = 4.0  # ...or of an even share of what is left, if that is more
 
@@ -38,10 +41,14 @@ def spend_cap(request: Floats) -> Floats:
     return np.minimum(remaining, np.maximum(burst, STEP_PACE_MULTIPLE * even_share))
 
 
-def limit(multiplier: Floats, records: Floats) -> Floats:
+def limit(multiplier: Floats, records: Floats, signals: Signals) -> Floats:
     """A later rule overrides an earlier one."""
     request, past = records[:, -1], _Past(records)
     multiplier = np.minimum(np.maximum(multiplier, _probe(past)), _highest_rise(past))
+    within_target = np.fmin(
+        np.fmin(_not_over_target(past, signals), _on_course(signals)), _no_dumping(past, signals)
+    )
+    multiplier = np.where(request[:, Field.SOFT_TARGET] == 1, multiplier, np.fmin(multiplier, within_target))
     multiplier = np.maximum(multiplier, LEAST_MULTIPLIER * request[:, Field.TARGET_CPA])
     multiplier = np.minimum(multiplier, _ceiling(request))
     return np.fmax(multiplier, request[:, Field.MIN_MULTIPLIER])
@@ -119,6 +126,28 @@ def _has_new_settings(past: _Past) -> Flags:
     ceiling = last[:, Field.MAX_MULTIPLIER]
     unbound = (last[:, Field.MULTIPLIER] == ceiling) & (request[:, Field.MAX_MULTIPLIER] != ceiling)
     return np.asarray(past.has_bid & ((request[:, Field.BUDGET] > last[:, Field.BUDGET]) | unbound))
+
+
+def _not_over_target(past: _Past, signals: Signals) -> Floats:
+    """A campaign that is over its target does not bid more."""
+    return np.where(past.has_bid & (signals.slack[:, -1] < 0), past.last_multiplier, np.inf)
+
+
+def _on_course(signals: Signals) -> Floats:
+    """The response curve must end the period near enough to the target."""
+    unknown = signals.log_target[:, 0] + np.log(TYPICAL_SHADING)
+    return np.asarray(
+        np.exp(np.where(signals.curve.traffic[:, -1] > 0, signals.for_tolerance[:, -1], unknown))
+    )
+
+
+def _no_dumping(past: _Past, signals: Signals) -> Floats:
+    """Near the end, money that is left is no reason to bid far above the period's mean."""
+    raised = past.request[:, Field.BUDGET] > past.records[..., Field.BUDGET].min(axis=1)
+    raised |= past.request[:, Field.TARGET_CPA] > past.records[..., Field.TARGET_CPA].min(axis=1)
+    raised |= (past.records[..., Field.MULTIPLIER] == past.records[..., Field.MAX_MULTIPLIER]).any(axis=1)
+    mean = signals.multiplier[2, :, -1] * np.exp(signals.log_target[:, 0])
+    return np.where((signals.curve.usual_share[:, -1] >= LAST_PART) & ~raised, LATE_RISE * mean, np.inf)
 
 
 def _ceiling(request: Floats) -> Floats:

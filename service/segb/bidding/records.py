@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Float32Array = NDArray[np.float32]
 Flags = NDArray[np.bool_]
 
 MAX_AMOUNT = 1e18
@@ -36,7 +37,8 @@ class Field(IntEnum):
     PRICE_SUM = 14
     FORECAST_OPPORTUNITIES = 15
     FORECAST_MEAN_PVALUE = 16
-    MULTIPLIER = 17
+    SOFT_TARGET = 17  # 1 for the paper's score. Otherwise the target is a limit
+    MULTIPLIER = 18
 
 
 FIELD_NAMES = [field.name.lower() for field in Field]

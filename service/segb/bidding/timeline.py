@@ -4,7 +4,6 @@ Running totals are interpolated onto ticks of 1/48 of the period, counted back f
 one mechanism serves lost steps, late starts and periods of any length.
 """
 
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -29,34 +28,36 @@ class Total(IntEnum):
     PRICE_SUM = 8  # NaN where unknown
 
 
-@dataclass(frozen=True)
 class Timeline:
-    totals: Floats  # [campaigns, ticks, Total]; ticks before the period repeat its start
-    forecast: Floats  # [campaigns, ticks, 2]: opportunities per period and mean pvalue; NaN where unknown
+    """Ticks before the period repeat its start."""
 
+    def __init__(self, records: Floats, back: Floats) -> None:
+        """The history at each of `back` ticks before the request."""
+        origin = np.full_like(records[:, :1], np.nan)
+        origin[..., Field.STEP] = origin[..., Field.OPPORTUNITIES : Field.PRICE_SUM + 1] = 0.0
+        origin[..., Field.STEPS] = 1.0
+        records = np.concatenate([origin, records], axis=1)
+        self.running = _running_totals(records)  # [campaigns, the period's start and each record, Total]
+        known = self.running[..., Total.TIME] * TICKS
+        wanted = np.maximum(known[:, -1:] - back, 0.0)
 
-def resample(records: Floats, back: Floats) -> Timeline:
-    """The history at each of `back` ticks before the request."""
-    origin = np.full_like(records[:, :1], np.nan)
-    origin[..., Field.STEP] = origin[..., Field.OPPORTUNITIES : Field.PRICE_SUM + 1] = 0.0
-    origin[..., Field.STEPS] = 1.0
-    records = np.concatenate([origin, records], axis=1)
-    totals = _running_totals(records)
-    known = totals[..., Total.TIME] * TICKS
-    wanted = np.maximum(known[:, -1:] - back, 0.0)
+        rows = self._rows = np.arange(len(records))[:, None]
+        self._before = (known[:, None, :] <= wanted[:, :, None] + 1e-9).sum(axis=2) - 1
+        past = wanted - known[rows, self._before]
+        # On a record, the next one is left out altogether: its unknowns must not leak backwards.
+        self._after = np.minimum(self._before + (past > 1e-9), records.shape[1] - 1)
+        self._share = past / np.maximum(known[rows, self._after] - known[rows, self._before], 1e-9)
+        self._share *= past > 1e-9
 
-    rows = np.arange(len(records))[:, None]
-    before = (known[:, None, :] <= wanted[:, :, None] + 1e-9).sum(axis=2) - 1
-    after = np.minimum(before + 1, records.shape[1] - 1)
-    past = wanted - known[rows, before]
-    share = (past / np.maximum(known[rows, after] - known[rows, before], 1e-9))[..., None]
-    low = totals[rows, before]
-    # On a record, the next one is left out altogether: its unknowns must not leak backwards.
-    resampled = np.where(past[..., None] > 1e-9, low + share * (totals[rows, after] - low), low)
+        self.totals = self.at_ticks(self.running)  # [campaigns, ticks, Total]
+        in_force = records[rows, self._before]
+        self.forecast = in_force[..., FORECAST]  # opportunities per period and mean pvalue; NaN where unknown
+        self.forecast[..., 0] *= in_force[..., Field.STEPS]
 
-    forecast = records[..., FORECAST].copy()
-    forecast[..., 0] *= records[..., Field.STEPS]
-    return Timeline(resampled, forecast[rows, before])
+    def at_ticks(self, running: Floats, ticks: slice = slice(None)) -> Floats:
+        """Any sums that run as `running` does."""
+        low, high = running[self._rows, self._before[:, ticks]], running[self._rows, self._after[:, ticks]]
+        return np.asarray(low + self._share[:, ticks, None] * (high - low))
 
 
 def _running_totals(records: Floats) -> Floats:

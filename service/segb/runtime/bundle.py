@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json, to_json
 
-from segb.bidding.features import FEATURES
+from segb.bidding.features import FEATURES, PLANNED
 from segb.bidding.timeline import TICKS
 from segb.errors import SegbError
 
@@ -39,6 +39,7 @@ class Contents(BaseModel):
     model_version: str = Field(max_length=MAX_VERSION_CHARACTERS)
     checksums: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], str]  # SHA-256 by file name
     features: tuple[str, ...] = FEATURES  # those that its graph reads, in its order
+    planned: tuple[str, ...] = Field(default=PLANNED, min_length=1, max_length=100)  # what its plan holds
     feature_ranges: dict[str, tuple[float, float]] = {}  # the lowest and highest values in training
     context: int = Field(gt=0, le=TICKS)
     diffusion_steps: int = Field(gt=0, le=MAX_DIFFUSION_STEPS)

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from segb.bidding.features import Float32Array
+from segb.bidding.records import Float32Array
 from segb.errors import SegbError
 from segb.runtime.batch_sizes import take_rows
 from segb.runtime.bundle import Bundle

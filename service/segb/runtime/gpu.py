@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
-from segb.bidding.features import Float32Array
+from segb.bidding.records import Float32Array
 from segb.errors import SegbError
 from segb.runtime.batch_sizes import run_padded, take_rows
 from segb.runtime.bundle import Manifest

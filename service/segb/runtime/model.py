@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from segb.bidding.features import PLANNED, Float32Array
+from segb.bidding.records import Float32Array
 from segb.runtime.bundle import Manifest
 
 # RandomState's stream is frozen, so replicas agree whatever their NumPy.
@@ -17,11 +17,11 @@ class Inputs(NamedTuple):
 
     states: Float32Array  # [campaigns, context, features]
     returns: Float32Array  # [campaigns, context]
-    noise: Float32Array  # [campaigns, diffusion steps, PLANNED]
+    noise: Float32Array  # [campaigns, diffusion steps, planned]
 
 
 class Outputs(NamedTuple):
-    plan: Float32Array  # [campaigns, PLANNED]
+    plan: Float32Array  # [campaigns, planned]
     action: Float32Array  # [campaigns]
 
 
@@ -51,18 +51,18 @@ class BundleModel:
         self.version, self.context = manifest.model_version, manifest.context
         self.target_return, self.feature_ranges = manifest.target_return, manifest.feature_ranges
         self.graph, self.provider, self.precision = graph, provider, precision
-        self._diffusion_steps = manifest.diffusion_steps
+        self._noise_shape = manifest.diffusion_steps, len(manifest.planned)
 
     def infer(self, states: Float32Array, returns: Float32Array, seeds: Sequence[int]) -> Outputs:
-        return self.graph(Inputs(states, returns, planner_noise(seeds, self._diffusion_steps)))
+        return self.graph(Inputs(states, returns, planner_noise(seeds, *self._noise_shape)))
 
     def check(self) -> None:
         """Raises if its device cannot be trusted. Only a GPU is ever in doubt."""
 
 
-def planner_noise(seeds: Sequence[int], diffusion_steps: int) -> Float32Array:
-    """[campaigns, diffusion steps, PLANNED]. A campaign's seed picks a run of one table, since seeding a
+def planner_noise(seeds: Sequence[int], diffusion_steps: int, planned: int) -> Float32Array:
+    """[campaigns, diffusion steps, planned]. A campaign's seed picks a run of one table, since seeding a
     generator for each would cost as much as the planner does."""
     starts = np.array([seed % len(NOISE) for seed in seeds])
-    noise: Float32Array = NOISE.take(starts[:, None] + np.arange(diffusion_steps * len(PLANNED)), mode="wrap")
-    return noise.reshape(len(seeds), diffusion_steps, len(PLANNED))
+    noise: Float32Array = NOISE.take(starts[:, None] + np.arange(diffusion_steps * planned), mode="wrap")
+    return noise.reshape(len(seeds), diffusion_steps, planned)

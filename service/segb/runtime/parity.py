@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from segb.bidding.features import Float32Array, observe, returns_to_go
+from segb.bidding.features import observe, returns_to_go
+from segb.bidding.records import Float32Array
 from segb.errors import SegbError
 from segb.runtime.bundle import Manifest
 from segb.runtime.model import Graph, Inputs, Outputs, planner_noise
@@ -33,7 +34,11 @@ class Reference:
 def sample_inputs(manifest: Manifest, count: int) -> Inputs:
     observation = observe(sample_histories(count), manifest.context)
     returns = returns_to_go(observation.scores, manifest.target_return)
-    return Inputs(observation.states, returns, planner_noise(range(count), manifest.diffusion_steps))
+    return Inputs(
+        observation.states,
+        returns,
+        planner_noise(range(count), manifest.diffusion_steps, len(manifest.planned)),
+    )
 
 
 def multiplier_gap(actions: Float32Array, reference: Float32Array, percentile: float = 99) -> float:

@@ -8,7 +8,8 @@ from typing import Protocol
 import numpy as np
 
 from segb.bidding.decide import Model
-from segb.bidding.features import FEATURES, Float32Array
+from segb.bidding.features import FEATURES
+from segb.bidding.records import Float32Array
 from segb.serving.metrics import Labelled, Metrics
 from segb.storage.history import BUDGET, STEP, Decision, Placed
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from segb.serving.metrics import Metrics
 from segb.storage.codec import CorruptError, NewerFormatError, decode
 from segb.storage.history import History
-from segb.storage.store import Change, Store, StoreError, WriteRefusedError, outcome_key
+from segb.storage.store import Change, Store, StoreError, WriteRefusedError
 
 SECONDS_BETWEEN_WARNINGS = 10
 SILENT_SECONDS = 0.5  # a read that fails after this long was not refused, but left unanswered
@@ -58,18 +58,20 @@ class Histories:
             self._count("write", str(refused[0]), len(refused))
         return results
 
-    async def delete(self, key: str, deadline: float) -> None:
-        """With the outcome that a split may have kept of it."""
-        for each in (key, outcome_key(key)):
-            await self._call("write", 1, self._store.delete(each), deadline)
+    async def delete(self, keys: Sequence[str], deadline: float) -> None:
+        for key in keys:
+            await self._call("write", 1, self._store.delete(key), deadline)
 
     def decode(self, stored: bytes) -> History | None:
-        """A corrupt history starts afresh. One in a newer format is None, and must be left as it is."""
+        return self.decode_as(decode, stored)
+
+    def decode_as(self, decoder: Callable[[bytes], Item], stored: bytes) -> Item | None:
+        """A corrupt value starts afresh. One in a newer format is None, and must be left as it is."""
         try:
-            return decode(stored)
+            return decoder(stored)
         except CorruptError:
             self._count("corrupt", "its checksum or layout is wrong")
-            return History()
+            return decoder(b"")
         except NewerFormatError:
             self._count("newer", "a later version of segb wrote it")
             return None

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 from segb.bidding.decide import Decisions, Situation, fall_back, follow_model
-from segb.bidding.features import Float32Array
+from segb.bidding.records import Float32Array
 from segb.serving.bid_metrics import MeasuredModel, ServedModel
 from segb.serving.metrics import Metrics
-from segb.storage.history import Decision, Origin, Placed, records_of
+from segb.storage.history import Decision, Origin, Placed, priors_of, records_of
 
 MOST_ROWS, MOST_INLINE = 256, 64
 CALL_SECONDS = 0.02  # that one call of a slow model should take, so that other batches get their turn
@@ -39,7 +39,9 @@ class Inference:
                 if asyncio.get_running_loop().time() >= deadline:
                     raise TimeoutError
                 rows = slice(start, start + self._rows)
-                situation = Situation.of(records_of(requests[rows]), self.model.context)
+                situation = Situation.of(
+                    records_of(requests[rows]), self.model.context, priors_of(requests[rows])
+                )
                 if self.model.is_quick and len(situation.records) <= MOST_INLINE:
                     outputs = situation.ask(self._measured, seeds[rows])
                 else:
@@ -75,7 +77,7 @@ class Inference:
 
 
 def fall_back_for(requests: Sequence[Placed], reason: str, model_version: str) -> list[Decision]:
-    return one_by_one(fall_back(records_of(requests), reason), model_version)
+    return one_by_one(fall_back(records_of(requests), reason, priors_of(requests)), model_version)
 
 
 def one_by_one(decisions: Decisions, model_version: str) -> list[Decision]:

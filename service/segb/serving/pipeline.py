@@ -15,13 +15,14 @@ from segb.schemas import WarningCode
 from segb.serving.bid_metrics import observe_decisions
 from segb.serving.histories import Histories
 from segb.serving.inference import Inference, fall_back_for
+from segb.serving.memories import Memories
 from segb.serving.metrics import Metrics
 from segb.serving.recorder import Recorder
 from segb.serving.rollout_sync import RolloutSync
 from segb.serving.shadowing import Shadowing
 from segb.storage.codec import encode
-from segb.storage.history import Arm, BidInput, Decision, History, Placed
-from segb.storage.store import Change, StoreError, WriteRefusedError, history_key
+from segb.storage.history import STEP, STEPS, Arm, BidInput, Decision, History, Placed
+from segb.storage.store import Change, StoreError, WriteRefusedError, history_key, memory_key
 
 DECIDING_SHARE = 0.7  # of the time allowed. The rest is kept to fall back and to write.
 STOPPED = "stopped"  # a guardrail needs no model, and puts its own reason in this one's place
@@ -87,35 +88,55 @@ class Pipeline:
         return self._unrecorded([placed], STOPPED)[0] if placed.must_stop else None
 
     async def _answer_shard(self, requests: list[_Request], deadline: Deadline) -> None:
-        reason = "deadline"
+        reason, memories = "deadline", Memories(self._histories, deadline.answer_by)
         try:
-            keys = [] if deadline.passed else list({request.key: None for request in requests})
-            stored = dict(zip(keys, await self._histories.read(keys, deadline.answer_by), strict=True))
+            stored = {} if deadline.passed else await self._read(requests, memories, deadline)
         except StoreError:
             reason = "history_unavailable"
         else:
             while requests and not deadline.passed:
-                requests = await self._answer_round(requests, stored, deadline)
+                requests = await self._answer_round(requests, stored, memories, deadline)
         if requests:
             _settle(requests, self._unrecorded([Placed(each.bid, NO_HISTORY) for each in requests], reason))
 
+    async def _read(
+        self, requests: list[_Request], memories: Memories, deadline: Deadline
+    ) -> dict[str, bytes]:
+        """The histories, and at the same time the memories that are sure to be needed."""
+        keys = list({request.key: None for request in requests})
+        reading = self._histories.read(keys, deadline.answer_by)
+        bids = (request.bid for request in requests)
+        if ends := [memory_key(*bid[:2]) for bid in bids if bid.values[STEP] in (0, bid.values[STEPS])]:
+            return dict(zip(keys, (await asyncio.gather(reading, memories.fetch(ends)))[0], strict=True))
+        return dict(zip(keys, await reading, strict=True))
+
     async def _answer_round(
-        self, requests: list[_Request], stored: dict[str, bytes], deadline: Deadline
+        self, requests: list[_Request], stored: dict[str, bytes], memories: Memories, deadline: Deadline
     ) -> list[_Request]:
         """Answers the first request for each period, and keeps `stored` up to date. Returns those that
         are left: the later ones, and any whose history another writer changed first."""
-        deciding: dict[str, _Request] = {}
-        placed, later = [], []
+        deciding, placed, later = list[_Request](), list[Placed](), list[_Request]()
+        taken: set[str] = set()
+        remembering: dict[str, Placed] = {}  # by campaign
         for request in requests:
-            if request.key in deciding:
+            if request.key in taken or request.bid.campaign_id in remembering:
                 later.append(request)
+                taken.add(request.key)
             elif each := self._place(request, stored[request.key]):
-                deciding[request.key] = request
+                taken.add(request.key)
+                deciding.append(request)
                 placed.append(each)
+                if not each.history.latest or each.closes:
+                    remembering[request.bid.campaign_id] = each
         if not placed:
             return later
-        decisions = await self._decide(placed, deadline)
-        return await self._write(list(deciding.values()), placed, decisions, stored, deadline) + later
+        changes = await memories.update(list(remembering.values())) if remembering else []
+        writing = self._write(deciding, placed, await self._decide(placed, deadline), stored, deadline)
+        if changes:
+            return (await asyncio.gather(writing, memories.write(list(remembering.values()), changes)))[
+                0
+            ] + later
+        return await writing + later
 
     def _place(self, request: _Request, stored: bytes) -> Placed | None:
         """None if the request needs no new decision, and has its result."""
@@ -213,7 +234,7 @@ class Pipeline:
         """Every new decision passes here once, on its way out."""
         observe_decisions(self._metrics, requests, decisions)
         if self._recorder:
-            self._recorder.add([request.bid for request in requests], decisions, recorded)
+            self._recorder.add(requests, decisions, recorded)
         if recorded and (shadow := self._rollout.models.shadow):
             self._shadowing.start(shadow, requests, seeds_of(requests), decisions)
         return [Answer(decision, recorded) for decision in decisions]

@@ -9,7 +9,7 @@ from threading import Event, Thread
 from segb.serving.metrics import Metrics
 from segb.serving.record_upkeep import Upkeep
 from segb.settings import Settings
-from segb.storage.history import BidInput, Decision
+from segb.storage.history import Decision, Placed
 from segb.storage.record_files import Segments
 from segb.storage.record_lines import lines
 
@@ -36,12 +36,12 @@ class Recorder:
         self._thread = Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
 
-    def add(self, bids: Sequence[BidInput], decisions: Sequence[Decision], recorded: bool) -> None:
+    def add(self, requests: Sequence[Placed], decisions: Sequence[Decision], recorded: bool) -> None:
         if self._taken - self._written_out < MOST_WAITING:
-            self._taken += len(bids)
-            self._waiting.append((len(bids), lines(bids, decisions, recorded)))
+            self._taken += len(requests)
+            self._waiting.append((len(requests), lines(requests, decisions, recorded)))
         else:
-            self._lost.inc(len(bids))
+            self._lost.inc(len(requests))
 
     def close(self) -> None:
         self._closing.set()

@@ -1,6 +1,6 @@
 """A history as bytes.
 
-    checksum (8) | format version (1) | length of the header (4) | header, as JSON | entries
+    checksum (8) | format version (1) | length of the header (4) | header, as JSON | prior | entries
 
 The checksum covers all that follows it, so it also stands for the whole value in a compare-and-set.
 Every later format keeps the first two fields: that is how an older replica tells newer from damaged.
@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 import msgspec
+import numpy as np
 
 from segb.storage.history import ENTRY, Arm, History, Origin, Values
 
@@ -19,8 +20,9 @@ FORMAT_VERSION = 2
 CHECKSUM_BYTES = 8
 HEADERS_CACHED = 1024  # most histories have one of a few
 _PREFIX = struct.Struct("<BI")
+_ENTRY_1_BYTES, _SOFT_TARGET_IN_2 = 178, 17
 
-Header = tuple[tuple[Origin, ...], Values]  # the origins, and any carried totals
+Header = tuple[tuple[Origin, ...], Values, int]  # origins, any carried totals, and the prior's size
 
 
 class CorruptError(Exception):
@@ -32,7 +34,7 @@ class NewerFormatError(Exception):
 
 
 def encode(history: History) -> bytes:
-    return seal(_start(history.origins, history.carried) + history.packed)
+    return seal(_start(history.origins, history.carried, len(history.prior)) + history.prior + history.packed)
 
 
 def decode(stored: bytes) -> History:
@@ -43,23 +45,30 @@ def decode(stored: bytes) -> History:
     try:
         version, length = _PREFIX.unpack_from(content)
         end = _PREFIX.size + length
-        if (len(content) - end) % ENTRY.itemsize:
-            raise CorruptError
-        return History(content[end:], *_HEADERS[version](content[_PREFIX.size : end]))
-    except (struct.error, msgspec.DecodeError, KeyError) as error:
+        return _DECODERS[version](content[_PREFIX.size : end], content[end:])
+    except (struct.error, msgspec.DecodeError, ValueError, KeyError) as error:
         raise CorruptError from error
 
 
 @lru_cache(maxsize=HEADERS_CACHED)
-def _start(origins: tuple[Origin, ...], carried: Values) -> bytes:
-    header = msgspec.json.encode([origins, carried])
+def _start(origins: tuple[Origin, ...], carried: Values, prior_size: int) -> bytes:
+    header = msgspec.json.encode([origins, carried, prior_size])
     return _PREFIX.pack(FORMAT_VERSION, len(header)) + header
 
 
-def _header_1(header: bytes) -> Header:
-    """The origins alone, which had no warnings."""
+def _decode_1(header: bytes, rest: bytes) -> History:
+    """Its origins had no warnings, and its records no `soft_target`."""
     origins = msgspec.json.decode(header, type=list[tuple[str, str, str, Arm | None]])
-    return tuple(Origin(*origin) for origin in origins), ()
+    old = np.frombuffer(rest, np.uint8).reshape(-1, _ENTRY_1_BYTES)
+    entries = np.insert(old, [8 * _SOFT_TARGET_IN_2] * 8, 0, axis=1)
+    return History(entries.tobytes(), tuple(Origin(*origin) for origin in origins))
+
+
+def _decode_2(header: bytes, rest: bytes) -> History:
+    origins, carried, prior_size = _header_2(header)
+    if (len(rest) - prior_size) % ENTRY.itemsize:
+        raise CorruptError
+    return History(rest[prior_size:], origins, carried, rest[:prior_size])
 
 
 @lru_cache(maxsize=HEADERS_CACHED)
@@ -67,7 +76,7 @@ def _header_2(header: bytes) -> Header:
     return msgspec.json.decode(header, type=Header)
 
 
-_HEADERS: dict[int, Callable[[bytes], Header]] = {1: _header_1, 2: _header_2}
+_DECODERS: dict[int, Callable[[bytes, bytes], History]] = {1: _decode_1, 2: _decode_2}
 
 
 def seal(content: bytes) -> bytes:

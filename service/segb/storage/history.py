@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from segb.bidding.prior import NO_PRIOR
 from segb.bidding.records import MAX_AMOUNT, TOTALS, Field, Floats, on_one_clock
 from segb.bidding.resets import NOTHING, carried_totals
 from segb.bidding.timeline import TICKS
@@ -34,6 +35,7 @@ ENTRY = np.dtype(
 _ENTRY = struct.Struct(f"<{len(Field)}dQdddH")
 _ASKED = struct.Struct(f"<{Field.MULTIPLIER}d")
 _SIZE = ENTRY.itemsize
+_NO_PRIOR = NO_PRIOR.astype("<f4").tobytes()
 # Plain numbers, since an enum's member takes longer to look up than a request's value does.
 STEP, STEPS, BUDGET, MAX_MULTIPLIER = map(int, (Field.STEP, Field.STEPS, Field.BUDGET, Field.MAX_MULTIPLIER))
 OPPORTUNITIES, COST, MULTIPLIER = map(int, (Field.OPPORTUNITIES, Field.COST, Field.MULTIPLIER))
@@ -85,11 +87,14 @@ class Decision(NamedTuple):
 
 
 class History:
-    __slots__ = ("carried", "latest", "origins", "packed")
+    __slots__ = ("carried", "latest", "origins", "packed", "prior")
 
-    def __init__(self, packed: bytes = b"", origins: tuple[Origin, ...] = (), carried: Values = ()) -> None:
+    def __init__(
+        self, packed: bytes = b"", origins: tuple[Origin, ...] = (), carried: Values = (), prior: bytes = b""
+    ) -> None:
         self.packed, self.origins = packed, origins  # the entries, in step order
         self.carried = carried  # over resets, into the latest entry's totals
+        self.prior = prior  # from the campaign's memory, as float32
         self.latest: Values = _ENTRY.unpack_from(packed, -_SIZE) if packed else ()
 
     @property
@@ -121,6 +126,11 @@ class History:
             return False
         return np.array_equal(_with_carried(bid.values, self.carried), latest[:MULTIPLIER], equal_nan=True)
 
+    def as_request(self) -> "Placed":
+        """Its latest step, with the totals that were believed."""
+        bid = BidInput("", "", self.latest_revision + 1, self.latest[:MULTIPLIER])
+        return Placed(bid, self)
+
     def with_older(self, older: bytes) -> Entries:
         """Every entry, given those that were thinned out. Those that a revision took back are left out."""
         first = self.entries[0]["answered_at"]
@@ -139,10 +149,10 @@ class History:
 class Placed:
     """A request in its place in a history: after the entries that are earlier, with its believed totals."""
 
-    __slots__ = ("bid", "carried", "earlier", "history", "values")
+    __slots__ = ("bid", "carried", "earlier", "history", "prior", "values")
 
     def __init__(self, bid: BidInput, history: History) -> None:
-        self.bid, self.history = bid, history
+        self.bid, self.history, self.prior = bid, history, history.prior
         self.earlier, self.values = history.packed, bid.values
         self.carried: Values = ()
         if not (latest := history.latest):
@@ -156,6 +166,10 @@ class Placed:
             carried = carried_totals(history.entries["record"], before, np.array(bid.values))
             self.carried = tuple(carried.tolist()) if carried.any() else ()
             self.values = _with_carried(bid.values, self.carried)
+
+    @property
+    def closes(self) -> bool:
+        return self.values[STEP] >= self.values[STEPS]
 
     @property
     def must_stop(self) -> bool:
@@ -184,7 +198,7 @@ class Placed:
         packed, older = self.earlier + _ENTRY.pack(*self.values, multiplier, *rest), None
         if self.values[STEPS] > TICKS:
             packed, older = _thin(packed)
-        return History(packed, origins, self.carried), older
+        return History(packed, origins, self.carried, self.prior), older
 
 
 _UNANSWERED = struct.pack("<d", np.nan).ljust(_SIZE - _ASKED.size, b"\0")
@@ -196,6 +210,11 @@ def records_of(requests: Sequence[Placed]) -> Floats:
     length = max(map(len, histories))
     padded = b"".join([each[:_SIZE] * ((length - len(each)) // _SIZE) + each for each in histories])
     return on_one_clock(np.frombuffer(padded, ENTRY)["record"].reshape(len(histories), -1, len(Field)).copy())
+
+
+def priors_of(requests: Sequence[Placed]) -> Floats:
+    packed = b"".join([request.prior or _NO_PRIOR for request in requests])
+    return np.frombuffer(packed, "<f4").reshape(len(requests), -1).astype(np.float64)
 
 
 def _are_earlier(entries: Entries, step: float, steps: float) -> NDArray[np.bool_]:

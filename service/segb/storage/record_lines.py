@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import msgspec
 
 from segb.bidding.records import FIELD_NAMES
-from segb.storage.history import BidInput, Decision
+from segb.storage.history import Decision, Placed
 
-FORMAT_VERSION = 2  # which added `warnings`
+FORMAT_VERSION = 2  # which added `warnings`, `soft_target` and `memory`
 
 _Line = msgspec.defstruct(
     "Line",
@@ -24,6 +24,7 @@ _Line = msgspec.defstruct(
             "arm",
             "warnings",
             "recorded",
+            "memory",
         ),
     ],
     gc=False,
@@ -31,11 +32,13 @@ _Line = msgspec.defstruct(
 _ENCODER = msgspec.json.Encoder()
 
 
-def lines(bids: Sequence[BidInput], decisions: Sequence[Decision], recorded: bool) -> bytes:
+def lines(requests: Sequence[Placed], decisions: Sequence[Decision], recorded: bool) -> bytes:
     now, made = time.time(), []
-    for (campaign_id, period_id, revision, values), decision in zip(bids, decisions, strict=True):
+    for request, decision in zip(requests, decisions, strict=True):
+        campaign_id, period_id, revision, values = request.bid
+        memory = None if request.earlier else request.prior or None  # with a period's first step, in base64
         multiplier, spend_cap, planned_budget, (source, reason, model_version, arm, warnings) = decision
         asked = (FORMAT_VERSION, now, campaign_id, period_id, revision, *values)
         origin = (source, reason or None, model_version, arm and arm.split, arm and arm.name, warnings)
-        made.append(_Line(*asked, multiplier, spend_cap, planned_budget, *origin, recorded))
+        made.append(_Line(*asked, multiplier, spend_cap, planned_budget, *origin, recorded, memory))
     return _ENCODER.encode_lines(made)

@@ -7,6 +7,8 @@ from urllib.parse import quote, unquote
 
 HISTORY_PREFIX = "segb:history:"
 OUTCOME_PREFIX = "segb:outcome:"
+MEMORY_PREFIX = "segb:memory:"
+_REPLAY = re.compile(r"replay:([0-9a-f]{8}:)?")
 PAGE = 64  # keys
 _IS_PLAIN = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch  # `quote` takes five times as long to find that out
 
@@ -70,6 +72,12 @@ def history_key(campaign_id: str, period_id: str) -> str:
 
 def _escaped(name: str) -> str:
     return name if _IS_PLAIN(name) else quote(name, safe="", errors="surrogatepass")
+
+
+def memory_key(campaign_id: str, period_id: str = "") -> str:
+    """A replay has a memory of its own, and so has each run of one."""
+    replay = _REPLAY.match(period_id)
+    return f"{MEMORY_PREFIX}{_escaped(campaign_id)}" + (f":{replay[0]}" if replay else "")
 
 
 def outcome_key(key: str) -> str:

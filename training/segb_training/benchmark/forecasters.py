@@ -17,10 +17,10 @@ class NoForecast(Planner):
     """Plans no change, which tells the policy nothing."""
 
     def forward(self, states: Tensor, noise: Tensor) -> Tensor:
-        return states[:, -1, COLUMNS]
+        return self.changes.unchanged(states[:, -1])
 
     def plan_each(self, states: Tensor) -> Tensor:
-        return states[..., COLUMNS]
+        return self.changes.unchanged(states)
 
 
 class Regression(Planner):
@@ -34,7 +34,7 @@ class Regression(Planner):
         return self.changes.decode(state, self._forecast(history, attribute))
 
     def _forecast(self, history: Tensor, attribute: Tensor) -> Tensor:
-        return self._denoise(torch.zeros(len(PLANNED)), history + attribute)
+        return self._denoise(torch.zeros(self.changes.size), history + attribute)
 
 
 class GlobalDiffusion(Planner):
@@ -55,6 +55,7 @@ class GlobalDiffusion(Planner):
         return self.trajectories.loss(history + attribute, following)
 
     def _sample(self, state: Tensor, history: Tensor, attribute: Tensor, noise: Tensor) -> Tensor:
-        return state[:, COLUMNS] + self.trajectories.next_change(
-            history + attribute, self.settings.temperature
+        change = self.trajectories.next_change(history + attribute, self.settings.temperature)
+        return self.changes.unchanged(state) + torch.nn.functional.pad(
+            change, (0, self.changes.size - len(PLANNED))
         )

@@ -17,8 +17,10 @@ from segb_training.data.dataset import Dataset, sorted_naturally
 from segb_training.data.load import save_dataset
 from segb_training.data.stored import StoredDataset
 from segb_training.evaluation.evaluate import mean_share_of_oracle
+from segb_training.market.campaigns import with_memory
 from segb_training.market.replay import Bidder
 from segb_training.market.simulate import simulate
+from segb_training.stages.episodes import with_logged_memory
 
 GIVEN, DENSE, COLD = "given", "dense", "cold-start"
 TUNING = "tuning"
@@ -34,15 +36,20 @@ class MarketData:
 
     @cached_property
     def training(self) -> Dataset:
-        return self.stored[0].load()
+        return with_logged_memory(self._loaded(0))
 
     @cached_property
     def validation(self) -> Dataset:
-        return self.stored[1].load()
+        return with_memory(self._loaded(1), self._loaded(0, self.stored[1]))
 
     @cached_property
     def test(self) -> Dataset:
-        return self.stored[2].load()
+        return with_memory(self._loaded(2), self._loaded(1, self.stored[2]))
+
+    def _loaded(self, part: int, before: StoredDataset | None = None) -> Dataset:
+        """The paper's game has a soft target."""
+        loaded = self.stored[part].just_before(before) if before else self.stored[part].load()
+        return loaded.map(lambda periods: periods.with_soft_target(True))
 
     def validate(self, bidder: Bidder) -> float:
         with same_luck():

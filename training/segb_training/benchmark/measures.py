@@ -55,7 +55,7 @@ def latency(market: MarketData, bidder: Bidder, decisions: int) -> Notes:
     keys, times = [(str(periods.campaign_ids[0]), str(periods.period_ids[0]))], []
     for _ in range(WARM_UP_DECISIONS + decisions):
         began = time.perf_counter()
-        bidder(history, keys)
+        bidder(history, keys, periods.known)
         times.append(1000 * (time.perf_counter() - began))
     median, p99 = np.quantile(times[WARM_UP_DECISIONS:], [0.5, 0.99]).tolist()
     return {"median_ms": median, "p99_ms": p99}

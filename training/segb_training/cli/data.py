@@ -25,6 +25,7 @@ def simulate(
     out: DatasetOut,
     periods: Annotated[int, Option(min=1, help="Days to simulate.")] = 21,
     steps: Annotated[int, Option(min=1, max=288, help="Steps in a day.")] = 48,
+    campaigns: Annotated[int, Option(min=1, max=10_000, help="Of random markets.")] = 48,
     seed: Seed = 0,
 ) -> None:
     from segb_training.data.load import save_dataset
@@ -32,6 +33,6 @@ def simulate(
     from segb_training.market.simulate import simulate
 
     claim_dataset(out)
-    simulated = simulate(market, periods, steps, seed)
+    simulated = simulate(market, periods, steps, seed, campaigns)
     save_dataset(simulated, out)
     print(printable(f"Wrote {len(simulated):,} campaign periods of {steps} steps to {out}."))

@@ -45,6 +45,12 @@ def evaluate(
     validation: Annotated[
         bool, Option("--validation", help="Only the periods that training holds out.")
     ] = False,
+    warm_up: Annotated[
+        Path | None, Option(help="A dataset of earlier periods to play first, unscored.")
+    ] = None,
+    soft_target: Annotated[
+        bool, Option("--soft-target", help="Bid for the paper's score, which may pass the target.")
+    ] = False,
     target_return: Annotated[float | None, Option(min=0, help="For studies: replaces the bundle's.")] = None,
     scenario: Annotated[Scenario, Option(help="A fault of production to replay.")] = Scenario.NORMAL,
     most: Annotated[int, Option(min=1, help="Of more campaign periods, replay a sample.")] = 8192,
@@ -74,8 +80,10 @@ def evaluate(
 
         claim_report(report)
     stored = StoredDataset.open(dataset)
-    stored = stored.split()[1] if validation else stored
-    periods = stored.sample(most).load()
+    earlier, stored = stored.split() if validation else (None, stored)
+    earlier = StoredDataset.open(warm_up) if warm_up else earlier
+    sample = stored.sample(most)
+    periods, remembered = sample.load(), earlier.just_before(sample) if earlier else None
     if len(periods) < len(stored):
         print(
             f"Replaying {len(periods):,} of {len(stored):,} campaign periods. --most changes that.",
@@ -91,7 +99,16 @@ def evaluate(
             local.target_return = local.target_return if target_return is None else target_return
             bidder = model_bidder(local)
         bidders = {"model": bidder, "controller": controller_bidder, "constant": constant_bidder}
-        trials = run_trials(periods, bidders, scales, scenario)
+        forget = remote.forget if url else lambda: None
+        trials = run_trials(
+            periods,
+            bidders,
+            scales,
+            scenario,
+            warm_up=remembered,
+            soft_target=soft_target,
+            before_each=forget,
+        )
     summary = {"model_version": remote.version if url else local.version, "scenario": scenario} | summarise(
         trials
     )

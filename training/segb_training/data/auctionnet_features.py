@@ -75,9 +75,11 @@ def auctionnet_features(steps: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelati
     totals, of_the_step = np.split(table, [len(STEP_TOTALS)], axis=2)
     features = state_features(totals, *np.moveaxis(of_the_step, 2, 0))
     states = {name: values[period, place] for name, values in features.items()}  # noqa: F841 - read by SQL
-    return rows.query(
+    joined = rows.query(
         "traffic",
         f"""SELECT {key}, states.*,
             multiplier AS action, conversions AS reward, expected_conversions AS reward_continuous
         FROM traffic POSITIONAL JOIN states""",
     )
+    assert joined is not None  # only a statement that selects nothing gives none
+    return joined

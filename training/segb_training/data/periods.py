@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from segb.bidding.records import Field, Floats
+from segb.bidding.prior import no_priors
+from segb.bidding.records import Field, Flags, Floats
 
 Indices = NDArray[np.intp]
 OUTCOMES = slice(Field.WINS, Field.EXPECTED_CONVERSIONS + 1)  # wins, cost, expected conversions
@@ -47,6 +48,7 @@ class Periods:
     sent: Floats | None = (
         None  # [periods, steps, Field]: a request's totals and forecast, where the log has them
     )
+    priors: Floats | None = None  # [periods, PRIOR_SIZE]: what each knew from its campaign's earlier periods
 
     def __len__(self) -> int:
         return len(self.table)
@@ -61,6 +63,15 @@ class Periods:
             raise ValueError("These periods have no landscapes.")
         return self.landscapes
 
+    @property
+    def known(self) -> Floats:
+        return no_priors(len(self)) if self.priors is None else self.priors
+
+    def with_soft_target(self, soft: Flags | bool) -> Self:
+        table = self.table.copy()
+        table[..., Field.SOFT_TARGET] = np.reshape(soft, (-1, 1))
+        return replace(self, table=table)
+
     def take(self, rows: Indices) -> "Periods":
         market = self.landscapes and Landscapes(self.market.log_grid[rows], self.market.outcomes[rows])
         return Periods(
@@ -71,6 +82,7 @@ class Periods:
             market,
             self.wins_only,
             None if self.sent is None else self.sent[rows],
+            None if self.priors is None else self.priors[rows],
         )
 
     def scaled(self, field: Field, factor: Floats | float) -> Self:
@@ -83,7 +95,7 @@ class Periods:
 def blank_table(periods: int, steps: int) -> Floats:
     table = np.full((periods, steps, len(Field)), np.nan)
     table[..., Field.STEP] = np.arange(steps)
-    table[..., Field.STEPS] = steps
+    table[..., Field.STEPS], table[..., Field.SOFT_TARGET] = steps, 0
     return table
 
 
@@ -98,4 +110,5 @@ def concatenate(parts: Sequence[Periods]) -> Periods:
             np.concatenate([part.market.log_grid for part in parts]),
             np.concatenate([part.market.outcomes for part in parts]),
         ),
+        priors=None if parts[0].priors is None else np.concatenate([part.known for part in parts]),
     )

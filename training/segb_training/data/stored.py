@@ -1,11 +1,13 @@
 """A dataset on disk. Only the list of its campaign periods is held; their rows are loaded in parts."""
 
 import hashlib
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from segb.bidding.memory import PERIODS
 from segb.bidding.records import Flags
 from segb.bidding.timeline import TICKS
 from segb.errors import SegbError
@@ -73,6 +75,16 @@ class StoredDataset:
         """At most this many periods of 48 steps, and the same ones each time."""
         return self.take(self._parts(most, seed=0)[0])
 
+    def just_before(self, later: "StoredDataset") -> Dataset:
+        """The periods that the campaigns of `later` would remember: the latest of each."""
+        rank = {name: place for place, name in enumerate(sorted_naturally(self.keys["period_id"]))}
+        rows = np.flatnonzero(np.isin(self.keys["campaign_id"], later.keys["campaign_id"]))
+        seen, kept = Counter[str](), []
+        for row in sorted(rows, key=lambda row: -rank[str(self.keys["period_id"][row])]):
+            seen[campaign := str(self.keys["campaign_id"][row])] += 1
+            kept += [row] * (seen[campaign] <= PERIODS)
+        return self.take(np.sort(kept)).load() if kept else Dataset(())
+
     def stream(self, seed: int) -> Stream[Dataset]:
         parts = self._parts(PART_PERIODS, seed)
         return Stream(len(parts), lambda index: self.take(parts[index]).load())
@@ -90,12 +102,12 @@ class StoredDataset:
         return digest.hexdigest()
 
     def _parts(self, most: int, seed: int) -> list[Indices]:
-        """Random parts of even size, each in the dataset's own order."""
+        """Parts of even size, each in the dataset's own order. They take campaigns at random, and keep
+        a campaign's periods together."""
         count = min(-(-int(np.maximum(self.keys["length"], TICKS).sum()) // (most * TICKS)), len(self))
-        return [
-            np.sort(part)
-            for part in np.array_split(np.random.default_rng(seed).permutation(len(self)), count)
-        ]
+        names, campaign = np.unique(self.keys["campaign_id"], return_inverse=True)
+        rows = np.argsort(np.random.default_rng(seed).permutation(len(names))[campaign], kind="stable")
+        return [np.sort(part) for part in np.array_split(rows, count)]
 
 
 def load_dataset(folder: Path) -> Dataset:

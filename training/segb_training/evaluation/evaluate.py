@@ -1,6 +1,6 @@
 """Replay a dataset against several bidders, and score each beside the oracle."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from segb.errors import SegbError
 from segb_training.data.dataset import Dataset
 from segb_training.data.periods import Indices, Periods
 from segb_training.evaluation.scenarios import Scenario, stage
+from segb_training.market.campaigns import Memories
 from segb_training.market.oracle import oracle
 from segb_training.market.replay import Bidder, Replay, replay
 
@@ -44,17 +45,34 @@ def run_trials(
     bidders: Mapping[str, Bidder],
     budget_scales: Sequence[float],
     scenario: Scenario = Scenario.NORMAL,
+    *,
+    warm_up: Dataset | None = None,
+    soft_target: bool = False,
+    before_each: Callable[[], None] = lambda: None,
 ) -> list[Trial]:
-    if not dataset.has_landscapes:
+    """Each bidder plays each campaign's periods in their order, after the unscored ones of `warm_up`.
+    `before_each` is called whenever a bidder must start with no memory."""
+    if not dataset.has_landscapes or (warm_up and not warm_up.has_landscapes):
         raise SegbError("Replay needs landscapes, and this dataset has none: its logs held no prices.")
     campaign_ids = np.concatenate([group.campaign_ids for group in dataset.groups])
     trials = []
     for scale in budget_scales:
-        staged = [stage(scenario, group.scaled(Field.BUDGET, scale)) for group in dataset.groups]
-        replays = {
-            name: [replay(periods, bidder, engine) for periods, engine in staged]
-            for name, bidder in bidders.items()
-        }
+        earlier, staged = (
+            [
+                stage(scenario, group.scaled(Field.BUDGET, scale).with_soft_target(soft_target))
+                for group in groups
+            ]
+            for groups in (warm_up.groups if warm_up else (), dataset.groups)
+        )
+        replays = {}
+        for name, bidder in bidders.items():
+            before_each()
+            memories = Memories()
+            runs = [
+                memories.replay(periods, bidder, engine, closes=True)[0]
+                for periods, engine in earlier + staged
+            ]
+            replays[name] = runs[len(earlier) :]
         best = np.concatenate([oracle(periods, engine.true_rate) for periods, engine in staged])
         trials.append(Trial(scale, campaign_ids, best, replays, list(map(_known_up_to, dataset.groups))))
     return trials

@@ -21,9 +21,9 @@ TIMEOUT_SECONDS = 30
 
 
 class RemoteBidder:
-    """Sends each step through POST /bid/batch. The server keeps the histories, as it does for an engine.
+    """Sends each step through POST /bid/batch. The server keeps the histories and memories.
 
-    Each replay has period ids of its own, and its histories are deleted when it ends.
+    Each replay has period ids of its own, and its histories and memories are deleted when it ends.
     """
 
     def __init__(self, url: str, api_key: str | None) -> None:
@@ -32,15 +32,15 @@ class RemoteBidder:
         except httpx.InvalidURL as error:
             raise SegbError(f"--url is not a URL: {error}") from error
         self._open: set[tuple[str, str]] = set()  # campaign and period, as the server knows them
-        self._run, self._step = "", math.inf
+        self._run = secrets.token_hex(4)
         self.version = ""  # of the model that answered last
 
-    def __call__(self, records: Floats, keys: Keys) -> Decisions:
-        step = int(records[0, -1, Field.STEP])
-        if step <= self._step:  # another replay begins
-            self._delete_histories()
-            self._run = secrets.token_hex(4)
-        self._step = step
+    def forget(self) -> None:
+        """Another replay begins."""
+        self._delete_histories()
+        self._run = secrets.token_hex(4)
+
+    def __call__(self, records: Floats, keys: Keys, _: Floats) -> Decisions:
         try:
             requests = [
                 _request(row, campaign_id, replay_period_id(period_id, self._run))
@@ -95,6 +95,7 @@ def _request(record: Floats, campaign_id: str, period_id: str) -> BidRequest:
         "step": int(record[Field.STEP]),
         "steps": int(record[Field.STEPS]),
         **known([Field.BUDGET, Field.TARGET_CPA]),
+        "soft_target": bool(record[Field.SOFT_TARGET]),
         "totals": known(list(Field)[TOTALS]),
         "forecast": known(list(Field)[FORECAST]) or None,
     }

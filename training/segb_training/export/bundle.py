@@ -15,7 +15,8 @@ import numpy as np
 import torch
 from safetensors.torch import save
 
-from segb.bidding.features import INDEX, Float32Array
+from segb.bidding.features import INDEX
+from segb.bidding.records import Float32Array
 from segb.errors import SegbError
 from segb.runtime.batch_sizes import take_rows
 from segb.runtime.bundle import (
@@ -36,6 +37,7 @@ from segb.runtime.onnx_backend import BATCH_AXIS, onnx_model
 from segb.runtime.parity import ALLOWED_GAP, multiplier_gap
 from segb_training.data.outputs import claim
 from segb_training.export.quantise import quantise
+from segb_training.models.changes import planned_names
 from segb_training.models.plan_and_act import PlanAndAct
 from segb_training.models.torch_model import TorchModel
 from segb_training.settings import Settings
@@ -58,7 +60,9 @@ def build_bundle(
     diffusion_steps = model.planner.diffusion.steps
     # The return still to come falls as the budget is spent.
     returns = np.float32(model.target_return) * states[..., INDEX["budget_left"]]
-    inputs = Inputs(states, returns, planner_noise(range(len(states)), diffusion_steps))
+    inputs = Inputs(
+        states, returns, planner_noise(range(len(states)), diffusion_steps, model.planner.changes.size)
+    )
     on_cpu = deepcopy(model)
     on_cpu.networks().cpu()
     files = {GRAPH: _graph(on_cpu, inputs), WEIGHTS: save(on_cpu.networks().state_dict())}
@@ -69,6 +73,7 @@ def build_bundle(
             model_version=f"{name}-{checksum(repr((checksums, model.target_return)).encode())[:6]}",
             checksums=checksums,
             feature_ranges=feature_ranges,
+            planned=planned_names(settings.planner.outlook),
             context=model.context,
             diffusion_steps=diffusion_steps,
             target_return=model.target_return,

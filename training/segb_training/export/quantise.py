@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from segb.bidding.features import Float32Array
+from segb.bidding.records import Float32Array
 from segb_training.models.transformer import WIDE
 
 # Without VNNI, x86 sums pairs of products in 16 bits, which saturate unless 2 x 255 x weight fits.

@@ -66,7 +66,7 @@ def auction_day(
         now[:, Field.PVALUE_SUM] = weight * pvalues.sum(axis=1)
         now[:, Field.BID_SUM] = multipliers * now[:, Field.PVALUE_SUM]
         now[:, Field.PRICE_SUM] = weight * prices.sum()
-        outcomes[:, step] = weight * _landscape(pvalues, prices, targets)
+        outcomes[:, step] = weight * landscape(pvalues, prices, targets)
     return replace(day, landscapes=Landscapes(log_grid, outcomes))
 
 
@@ -92,7 +92,7 @@ def run_auctions(multipliers: Floats, pvalues: Floats) -> tuple[Floats, Floats]:
     return np.column_stack(totals), prices[-1]
 
 
-def _landscape(pvalues: Floats, prices: Floats, targets: Floats) -> Floats:
+def landscape(pvalues: Floats, prices: Floats, targets: Floats) -> Floats:
     """[advertisers, GRID, 3], where a bid that reaches the least winning price pays it and is shown."""
     needed = np.log(prices / pvalues / targets[:, None])
     first_point = np.clip(np.ceil((needed - GRID[0]) / (GRID[1] - GRID[0])), 0, len(GRID)).astype(np.intp)

@@ -15,19 +15,19 @@ def replay_period_id(period_id: str, run: str = "00000000") -> str:
 
 
 def model_bidder(model: Model) -> Bidder:
-    def bid(records: Floats, keys: Keys) -> Decisions:
+    def bid(records: Floats, keys: Keys, priors: Floats) -> Decisions:
         step = int(records[0, -1, Field.STEP])
         seeds = [noise_seed(campaign, replay_period_id(period), step) for campaign, period in keys]
-        return decide(records, model, seeds)
+        return decide(records, model, seeds, priors)
 
     return bid
 
 
-def controller_bidder(records: Floats, _: Keys) -> Decisions:
-    return fall_back(records, "baseline")
+def controller_bidder(records: Floats, _: Keys, priors: Floats) -> Decisions:
+    return fall_back(records, "baseline", priors)
 
 
-def constant_bidder(records: Floats, _: Keys) -> Decisions:
+def constant_bidder(records: Floats, *_: object) -> Decisions:
     """Multiplier = target CPA, until the budget ends."""
     count = len(records)
     target, uncapped, no_plan = (

@@ -5,12 +5,17 @@ from numpy.typing import NDArray
 
 from segb.bidding.guardrails import DEFAULT_CEILING, LEAST_MULTIPLIER
 from segb.bidding.records import Field, Floats
-from segb.bidding.score import score
+from segb.bidding.score import SOFT_PENALTY, score
 from segb_training.data.periods import Indices, Periods, interpolate
 from segb_training.market.oracle import affordable_share
 
 ZOOM_POINTS = 17
+LIMIT_PENALTY = 8.0  # the power by which training punishes a CPA over a target that is a limit
 TIE_BREAK = 1e-5  # among equal scores, the multiplier nearest the target
+
+
+def penalty(periods: Periods) -> Floats:
+    return np.where(periods.table[:, -1, Field.SOFT_TARGET] == 1, SOFT_PENALTY, LIMIT_PENALTY)
 
 
 def best_multipliers(played: Periods, target: Floats) -> tuple[Floats, Floats]:
@@ -20,14 +25,15 @@ def best_multipliers(played: Periods, target: Floats) -> tuple[Floats, Floats]:
     outcomes = table[..., [Field.COST, Field.EXPECTED_CONVERSIONS]]
     before, budget = outcomes.cumsum(axis=1) - outcomes, table[:, -1, Field.BUDGET]
     best = [
-        best_to_hold(grid, rest[:, step], before[:, step], budget, target) for step in range(played.steps)
+        best_to_hold(grid, rest[:, step], before[:, step], budget, target, penalty(played))
+        for step in range(played.steps)
     ]
     multipliers, scores = np.stack(best, axis=2)
     return multipliers, scores
 
 
 def best_to_hold(
-    log_grid: Floats, rest: NDArray[np.float32], before: Floats, budget: Floats, target: Floats
+    log_grid: Floats, rest: NDArray[np.float32], before: Floats, budget: Floats, target: Floats, power: Floats
 ) -> tuple[Floats, Floats]:
     """The best multiplier, and the final score. `before` [periods, 2] is the cost and the conversions so
     far, and `rest` [periods, points, 2] is the same from here to the end, at each point of the grid."""
@@ -37,7 +43,9 @@ def best_to_hold(
 
     def search(candidates: Floats, totals: Floats) -> tuple[Indices, Floats]:
         share = affordable_share(totals[..., 0], budget[:, None] - spent)
-        final = score(won + share * totals[..., 1], spent + share * totals[..., 0], target[:, None])
+        final = score(
+            won + share * totals[..., 1], spent + share * totals[..., 0], target[:, None], power[:, None]
+        )
         # A multiplier that runs out early is no better than the one that just lasts.
         preferred = final * (1 - TIE_BREAK * np.abs(candidates - log_target)) * (0.99 + 0.01 * share)
         best = np.where(candidates <= highest, preferred, -1.0).argmax(axis=1)

@@ -1,9 +1,24 @@
-"""A bidder in the auction itself, where the rivals react to it. It takes each advertiser's seat in turn."""
+"""A bidder in the auction itself, where the rivals react to it: in each seat in turn, or in all at once."""
+
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from segb.bidding.records import Field, Floats
-from segb_training.market.auction import ADVERTISERS, LEAST_BUDGET, SAMPLED, Traffic, blank_day, run_auctions
+from segb_training.data.periods import Indices, Landscapes, Periods
+from segb_training.market.auction import (
+    ADVERTISERS,
+    GRID,
+    LEAST_BUDGET,
+    SAMPLED,
+    Traffic,
+    blank_day,
+    draw_advertisers,
+    landscape,
+    run_auctions,
+)
+from segb_training.market.campaigns import Memories
 from segb_training.market.replay import Bidder, Replay, replay
 from segb_training.market.rivals import Rivals
 
@@ -18,7 +33,7 @@ class LiveDay:
         self._pvalues = [traffic.pvalues(rng, step) for step in range(steps)]
         self._weights = traffic.volume / SAMPLED
         self._seed, self._budgets, self._targets = seed, budgets, targets
-        self.periods = blank_day(f"live-{seed}", budgets, targets, steps)
+        self.periods = blank_day(f"live-{seed}", budgets, targets, steps).with_soft_target(True)
         self.periods.table[..., Field.OPPORTUNITIES] = traffic.volume
         self.periods.table[..., Field.PVALUE_SUM] = self._weights * np.sum(self._pvalues, axis=2).T
 
@@ -44,3 +59,39 @@ class LiveDay:
             return outcomes, price_sums
 
         return replay(self.periods, bidder, market=market), tables[..., Field.MULTIPLIER]
+
+
+def self_play(
+    rng: np.random.Generator, bidder: Bidder, days: int, steps: int
+) -> Iterator[tuple[Periods, Replay]]:
+    """Days of a sparse auction in which every seat is on `bidder`, and remembers. Each day's periods hold
+    what was won, and the landscapes that the other seats made."""
+    advertisers, memories = draw_advertisers(rng, dense=False), Memories()
+    for number in range(days):
+        yield _self_play_day(rng, bidder, blank_day(str(number), *advertisers, steps), memories)
+
+
+def _self_play_day(
+    rng: np.random.Generator, bidder: Bidder, day: Periods, memories: Memories
+) -> tuple[Periods, Replay]:
+    traffic, targets = Traffic(rng, False, day.steps), day.table[:, 0, Field.TARGET_CPA]
+    pvalues, weights = [traffic.pvalues(rng, step) for step in range(day.steps)], traffic.volume / SAMPLED
+    day.table[..., Field.OPPORTUNITIES] = traffic.volume
+    day.table[..., Field.PVALUE_SUM] = weights * np.sum(pvalues, axis=2).T
+    outcomes, runs = np.zeros((ADVERTISERS, day.steps, len(GRID), 3), np.float32), list[Replay]()
+
+    def play(rows: Indices, turn: Periods) -> Floats:
+        def market(step: int, multipliers: Floats) -> tuple[Floats, Floats]:
+            won, prices = run_auctions(multipliers, pvalues[step][rows])
+            outcomes[:, step] = weights[step] * landscape(pvalues[step], prices, targets)
+            return weights[step] * won, np.full(ADVERTISERS, weights[step] * prices.sum())
+
+        runs.append(Replay.join([run := replay(turn, bidder, market=market)], rows))
+        return run.histories
+
+    memories.live_through(day, play)
+    played = replace(
+        day, table=runs[0].table, landscapes=Landscapes(np.log(targets)[:, None] + GRID, outcomes)
+    )
+    played.table[..., Field.CONVERSIONS] = rng.poisson(played.table[..., Field.EXPECTED_CONVERSIONS])
+    return played, runs[0]

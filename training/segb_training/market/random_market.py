@@ -1,29 +1,32 @@
-"""Markets of every kind, one for each campaign. They need no auctions: a landscape follows from how the
-value on offer is spread over the multiplier that wins it, price / pvalue."""
+"""Markets of every kind, one for each campaign, which keeps its character from day to day.
+
+They need no auctions: a landscape follows from how the value on offer is spread over the multiplier that wins
+it, price / pvalue.
+"""
 
 import numpy as np
 
 from segb.bidding.records import Field, Floats
-from segb_training.data.periods import OUTCOMES, Landscapes, Periods, blank_table
+from segb_training.data.periods import OUTCOMES, Landscapes, Periods, blank_table, concatenate
 from segb_training.market.auction import GRID
 from segb_training.market.traffic import shopping_day
 
 POINTS = len(GRID)
+FLIGHT_SHARE, DAYPART_SHARE = 0.1, 0.2  # of campaigns
 
 
-def random_day(rng: np.random.Generator, period_id: str, count: int, steps: int) -> Periods:
-    drawn = [_random_period(rng, steps) for _ in range(count)]
-    table, log_grid, outcomes = (np.stack(part) for part in zip(*drawn, strict=True))
-    campaign_ids = np.array([f"random-{index}" for index in range(count)])
-    market = Landscapes(log_grid, outcomes.astype(np.float32))
-    return Periods(campaign_ids, np.full(count, period_id), table, np.full(count, steps), market)
+def random_campaigns(rng: np.random.Generator, count: int, days: int, steps: int) -> Periods:
+    return concatenate([_campaign(rng, f"random-{index}", days, steps) for index in range(count)])
 
 
-def _random_period(rng: np.random.Generator, steps: int) -> tuple[Floats, Floats, Floats]:
-    volume = _log_uniform(rng, 20, 3e6) * _traffic_shape(rng, steps)
+def _campaign(rng: np.random.Generator, name: str, days: int, steps: int) -> Periods:
+    # A flight's period holds many days, so their rhythm repeats within it.
+    cycles = rng.uniform(3, 20) if rng.random() < FLIGHT_SHARE else 1.0
+    clock = np.add.outer(np.arange(days), (np.arange(steps) + 0.5) / steps) * cycles  # in days
+    volume = _log_uniform(rng, 20, 3e6) * _traffic(rng, clock)
     # Some changes in pvalue move prices along with them. The rest make the market cheaper or dearer.
-    calm = rng.random() < 0.4
-    pvalue_level, price_level = (_levels(rng, steps, 0.15 if calm else most) for most in (0.6, 0.4))
+    unrest = rng.choice([0.08, 0.2, 0.6], p=[0.45, 0.25, 0.3])
+    pvalue_level, price_level = (_levels(rng, clock, most * unrest) for most in (1.0, 0.7))
     centre = price_level - rng.uniform(0.3, 1) * pvalue_level
     spread = _log_uniform(rng, 0.25, 1.8)
     # Dear opportunities are dear for their price, at tilt 0, or for their low pvalue, at tilt 1.
@@ -35,61 +38,80 @@ def _random_period(rng: np.random.Generator, steps: int) -> tuple[Floats, Floats
     lowest = centre.min() - max(3.5 * spread, rare_gap + 2.5 * rare_spread)
     log_grid = np.linspace(lowest, centre.max() + spread**2 + 3 * spread, POINTS)
     needed = log_grid - (log_grid[1] - log_grid[0]) / 2  # of the opportunities that each grid point adds
-    distance = needed - centre[:, None]
+    distance = needed - centre[..., None]
     value = (1 - rare_share) * _bell(distance / spread)
     if rare_share:
         value += rare_share * _bell((distance + rare_gap) / rare_spread)
     rarity = np.exp(tilt * distance)
-    mean_rarity = (value * rarity).sum(axis=1, keepdims=True)
-    counts = rng.poisson(volume[:, None] * value * rarity / mean_rarity)
-    pvalues = counts * np.exp(pvalue_level)[:, None] * mean_rarity / rarity
+    mean_rarity = (value * rarity).sum(axis=2, keepdims=True)
+    counts = rng.poisson(volume[..., None] * value * rarity / mean_rarity)
+    pvalues = counts * np.exp(pvalue_level)[..., None] * mean_rarity / rarity
     # Units are free. These make every market's conversions alike in number, so that none swamps a score.
-    pvalues *= rng.uniform(100, 400) / max(pvalues.sum(), 1e-9)
+    pvalues *= rng.uniform(100, 400) * days / max(pvalues.sum(), 1e-9)
     unit = _log_uniform(rng, 1, 300)
-    outcomes = np.stack([counts, unit * pvalues * np.exp(needed), pvalues], axis=2).cumsum(axis=1)
+    outcomes = np.stack([counts, unit * pvalues * np.exp(needed), pvalues], axis=3).cumsum(axis=2)
 
-    whole_day = outcomes.sum(axis=0)
-    budget = whole_day[-1, 1] * _log_uniform(rng, 0.005, 0.9)
+    usual_day = outcomes.sum(axis=1).mean(axis=0)
+    budget = usual_day[-1, 1] * _log_uniform(rng, 0.005, 0.9)
     # The target lies around the CPA at which the budget would just be spent, so that either may bind.
-    cpa_at_budget = budget / max(np.interp(budget, whole_day[:, 1], whole_day[:, 2]), 1e-9)
-    table = blank_table(1, steps)[0]
-    table[:, Field.BUDGET] = budget
-    looseness = rng.normal(0.15, 0.3 + 0.4 * spread * rng.random())
-    if rng.random() < 0.25:  # many advertisers set a target that never binds
+    cpa_at_budget = budget / max(np.interp(budget, usual_day[:, 1], usual_day[:, 2]), 1e-9)
+    looseness = rng.normal(0.1, 0.3 + 0.4 * spread * rng.random())
+    if rng.random() < 0.2:  # many advertisers set a target that never binds
         looseness += rng.uniform(0, 3)
-    table[:, Field.TARGET_CPA] = cpa_at_budget * np.exp(looseness)
-    table[:, [Field.OPPORTUNITIES, Field.PRICE_SUM, Field.PVALUE_SUM]] = outcomes[:, -1]
-    table[:, OUTCOMES] = np.nan  # nobody has bid here yet
-    return table, log_grid + np.log(unit), outcomes
+    table = blank_table(days, steps)
+    table[..., Field.BUDGET], table[..., Field.TARGET_CPA] = budget, cpa_at_budget * np.exp(looseness)
+    table[..., [Field.OPPORTUNITIES, Field.PRICE_SUM, Field.PVALUE_SUM]] = outcomes[:, :, -1]
+    table[..., OUTCOMES] = np.nan  # nobody has bid here yet
+    market = Landscapes(np.tile(log_grid + np.log(unit), (days, 1)), outcomes.astype(np.float32))
+    return Periods(np.full(days, name), np.arange(days).astype(str), table, np.full(days, steps), market)
 
 
-def _traffic_shape(rng: np.random.Generator, steps: int) -> Floats:
-    """Volume by step, with a mean of 1: flat, a shopping day in any time zone, or waves."""
-    kind = rng.integers(3)
+def _traffic(rng: np.random.Generator, clock: Floats) -> Floats:
+    """Volume with a mean of 1: flat, a shopping day or waves, with weekends and dayparts."""
+    weekend = (np.floor(clock) + rng.integers(7)) % 7 >= 5
+    hour = clock + rng.random() * rng.integers(2) + weekend * rng.normal(0, 0.03)
+    kind = rng.choice(3, p=[0.15, 0.55, 0.3])
     if kind == 0:
-        shape = np.exp(_levels(rng, steps, 0.1))
+        shape = np.zeros_like(clock)
     elif kind == 1:
-        shape = np.roll(shopping_day(steps), rng.integers(steps) * rng.integers(2))
-        shape = shape ** rng.uniform(0.4, 1.2) * np.exp(_levels(rng, steps, 0.3))
+        day = shopping_day(96)
+        shape = rng.uniform(0.4, 1.5) * np.log(np.interp(hour % 1, (np.arange(96) + 0.5) / 96, day, period=1))
     else:
-        phases = np.outer(np.arange(steps) / steps, [1, 2]) + rng.random(2)
-        shape = np.exp(np.sin(2 * np.pi * phases) @ rng.uniform(0, [1.0, 0.5]) + _levels(rng, steps, 0.4))
-    return np.asarray(shape / shape.mean())
-
-
-def _levels(rng: np.random.Generator, steps: int, most: float) -> Floats:
-    """A log level over the day: shifts in blocks, a drift and noise, each of a size up to about `most`."""
-    shifts, drift, noise = most * rng.random(3) * [1, 1, 0.3]
-    blocks = (rng.random(steps) < rng.uniform(1, 12) / steps).cumsum()
-    walk = rng.normal(size=steps).cumsum() / np.sqrt(steps)
-    return np.asarray(
-        shifts * rng.normal(size=steps + 1)[blocks] + drift * walk + noise * rng.normal(size=steps)
+        shape = _waves(rng, hour, rng.uniform(0, 1.2))
+    noise = _levels(rng, clock, rng.choice([0.1, 0.35]), rhythm=0) + rng.normal(
+        0, rng.uniform(0, 0.12), clock.shape
     )
+    volume = np.exp(shape + weekend * rng.normal(0, 0.2) + noise)
+    if rng.random() < DAYPART_SHARE and clock[0, -1] < 1:
+        volume *= (clock - rng.uniform(0, 1)) % 1 < rng.uniform(0.15, 0.75)
+    return np.asarray(volume / max(volume.mean(), 1e-9))
+
+
+def _levels(rng: np.random.Generator, clock: Floats, most: float, rhythm: float = 0.35) -> Floats:
+    """A log level, [periods, steps]: a daily rhythm, good and bad days, and within each period shifts in
+    blocks, a drift and noise, each of a size up to about `most`."""
+    periods, steps = clock.shape
+    shifts, drift, noise = most * rng.random(3) * [1, 0.7, 0.4]
+    blocks = (rng.random(clock.shape) < rng.uniform(1, 12) / steps).cumsum(axis=1)
+    walk = rng.normal(size=clock.shape).cumsum(axis=1) / np.sqrt(steps)
+    luck = np.convolve(rng.normal(size=int(clock.max()) + 4), rng.dirichlet([2, 1, 1]) ** 0.5, "valid")
+    return np.asarray(
+        _waves(rng, clock, rng.uniform(0, rhythm))
+        + rng.uniform(0, 0.2) * luck[clock.astype(np.intp)]
+        + shifts * np.take_along_axis(rng.normal(size=(periods, steps + 1)), blocks, axis=1)
+        + drift * walk
+        + noise * rng.normal(size=clock.shape)
+    )
+
+
+def _waves(rng: np.random.Generator, clock: Floats, size: float) -> Floats:
+    phases = clock[..., None] * [1, 2] + rng.random(2)
+    return np.asarray(np.sin(2 * np.pi * phases) @ [size, rng.uniform(0, 0.5) * size])
 
 
 def _bell(deviations: Floats) -> Floats:
     density = np.exp(-(deviations**2) / 2)
-    return np.asarray(density / density.sum(axis=1, keepdims=True))
+    return np.asarray(density / density.sum(axis=-1, keepdims=True))
 
 
 def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:

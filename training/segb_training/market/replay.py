@@ -1,7 +1,7 @@
 """Replay: an ad engine that asks a bidder at each step, and looks the outcome up in the landscapes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 
 import numpy as np
@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from segb.bidding.decide import Decisions
 from segb.bidding.records import TOTALS, Field, Floats
 from segb.bidding.score import score
-from segb_training.data.periods import OUTCOMES, Periods
-from segb_training.market.engine import Engine, remember
+from segb_training.data.periods import OUTCOMES, Indices, Periods
+from segb_training.market.engine import Engine, add_request
 from segb_training.market.oracle import affordable_share
 
 Keys = Sequence[tuple[str, str]]  # each history's campaign and period id
-# Takes the histories so far.
-Bidder = Callable[[Floats, Keys], Decisions]
+# Takes the histories so far, their keys and their priors.
+Bidder = Callable[[Floats, Keys, Floats], Decisions]
 # Takes a step and its multipliers. Gives their OUTCOMES before any cap, and the sum of the prices.
 Market = Callable[[int, Floats], tuple[Floats, Floats]]
 
@@ -24,11 +24,19 @@ Market = Callable[[int, Floats], tuple[Floats, Floats]]
 @dataclass(frozen=True)
 class Replay:
     table: Floats  # [periods, steps, Field]: each step's own outcome, and the multiplier applied
-    histories: Floats  # [periods, steps, Field]: the records that the bidder was sent
+    histories: Floats  # [periods, steps + 1, Field]: the records that the bidder was sent, and the close
     source: NDArray[np.str_]  # [periods, steps]; empty where the bidder was not asked
     capped: NDArray[np.bool_]  # [periods, steps]: the spend cap bound before the budget did
     planned_budget: Floats  # [periods, steps]
     true_rate: Floats  # [periods]: real conversions for each expected one
+
+    @classmethod
+    def join(cls, parts: Sequence["Replay"], rows: Indices) -> "Replay":
+        """`rows` says where each of the parts' periods belongs."""
+        order = np.argsort(rows)
+        return cls(
+            *(np.concatenate([getattr(part, each.name) for part in parts])[order] for each in fields(cls))
+        )
 
     @property
     def cost(self) -> Floats:
@@ -50,7 +58,7 @@ def replay(
     engine = engine or Engine.reliable(periods)
     table = periods.table.copy()
     table[..., TOTALS] = 0.0
-    histories = np.full_like(table, np.nan)
+    histories = np.full((len(periods), periods.steps + 1, len(Field)), np.nan)
     source = np.full(table.shape[:2], "", dtype="U9")
     capped = np.zeros(table.shape[:2], dtype=bool)
     planned_budget = np.full(table.shape[:2], np.nan)
@@ -61,15 +69,18 @@ def replay(
     for step in range(periods.steps):
         asked = np.flatnonzero(engine.asks[:, step])
         request = engine.request(periods, table, step)
-        remember(histories, request, step, engine.asks)
+        add_request(histories, request, step, engine.asks)
         if len(asked):
-            decisions = bidder(histories[asked, : step + 1], [keys[row] for row in asked])
+            decisions = bidder(
+                histories[asked, : step + 1], [keys[row] for row in asked], periods.known[asked]
+            )
             multiplier[asked], cap[asked] = decisions.multiplier, decisions.spend_cap
             histories[asked, step, Field.MULTIPLIER] = decisions.multiplier
             source[asked, step], planned_budget[asked, step] = decisions.source, decisions.planned_budget
 
         outcome, price_sum = market(step, multiplier)
-        remaining = request[:, Field.BUDGET] - request[:, Field.COST]
+        outcome[:, 1] = engine.charge(outcome[:, 1], step)
+        remaining = request[:, Field.BUDGET] - table[:, :step, Field.COST].sum(axis=1)
         share = affordable_share(outcome[:, 1], np.minimum(cap, remaining))
         capped[:, step] = (share < 1) & (cap < remaining * (1 - 1e-9))
         now = table[:, step]
@@ -81,6 +92,7 @@ def replay(
         now[:, Field.BID_SUM] = multiplier * now[:, Field.PVALUE_SUM]
         now[:, Field.CONVERSIONS] = engine.conversions(now[:, Field.EXPECTED_CONVERSIONS], step)
         cap -= now[:, Field.COST]
+    histories[:, -1] = engine.request(periods, table, periods.steps)
     return Replay(table, histories, source, capped, planned_budget, engine.true_rate)
 
 

@@ -7,38 +7,26 @@ from segb_training.data.periods import Indices, Periods, interpolate
 
 BUDGET_RANGE = 0.8  # in logs, either way
 TARGET_RANGE = 0.3
-SPLICES, DISGUISE_SPLICES = 3, 8
-VOLUME_NOISE = 0.07  # in logs, for each step, and twice that for a whole period
+SPLICES = 3
 ALIKE = np.log([2.5, 2.5, 1.5])  # how far budget, target and volume may differ in a splice
 CANDIDATES = 32
 CHANGE_SHARE = 0.08  # of periods whose budget changes mid-day, and of those whose target does
 CHANGE_RANGES = {Field.BUDGET: 0.9, Field.TARGET_CPA: 0.35}
 
 
-def vary(pool: Periods, rows: Indices, rng: np.random.Generator, splices: int = SPLICES) -> Periods:
+def vary(pool: Periods, rows: Indices, rng: np.random.Generator) -> Periods:
     """The periods at `rows` under other budgets and targets, with the rest of the day taken now and then
     from a period of like size. What a multiplier wins in a step depends on none of these."""
     periods = pool.take(rows)
     sources = np.repeat(rows[:, None], periods.steps, axis=1)
-    for cut in np.sort(_cuts(periods, splices, rng), axis=0):
+    for cut in np.sort(draw_cuts(periods, SPLICES, rng), axis=0):
         others = _alike(pool, rows, rng)
         sources = np.where(np.arange(periods.steps) >= cut[:, None], others[:, None], sources)
         periods.logged_steps[:] = np.maximum(pool.logged_steps[others], np.minimum(cut, periods.logged_steps))
-    _splice(periods, pool, sources)
+    splice(periods, pool, sources)
     for field, extent in ((Field.BUDGET, BUDGET_RANGE), (Field.TARGET_CPA, TARGET_RANGE)):
         periods = periods.scaled(field, np.exp(rng.uniform(-extent, extent, (len(periods), 1))))
     return periods
-
-
-def augment(pool: Periods, rows: Indices, rng: np.random.Generator) -> Periods:
-    """With more splices, and noise on the volumes, whose exact values would tell the day. This is for GRPO,
-    which plays each period hundreds of times. Imitation scores better without it."""
-    periods = vary(pool, rows, rng, DISGUISE_SPLICES)
-    size = np.exp(rng.normal(0, 2 * VOLUME_NOISE, (len(periods), 1)))
-    volumes = size * np.exp(rng.normal(0, VOLUME_NOISE, (len(periods), periods.steps)))
-    periods.table[..., TOTALS] *= volumes[..., None]
-    periods.market.outcomes[:] *= volumes[..., None, None]
-    return periods.scaled(Field.BUDGET, size)
 
 
 def change_mid_day(periods: Periods, rng: np.random.Generator, fault_rate: float) -> Periods:
@@ -50,7 +38,7 @@ def change_mid_day(periods: Periods, rng: np.random.Generator, fault_rate: float
     return periods
 
 
-def _cuts(periods: Periods, splices: int, rng: np.random.Generator) -> Indices:
+def draw_cuts(periods: Periods, splices: int, rng: np.random.Generator) -> Indices:
     """[splices, periods]: steps where the mean pvalue jumps anyway, so that a splice looks natural."""
     mean_pvalue = _log(periods.table[..., Field.PVALUE_SUM]) - _log(periods.table[..., Field.OPPORTUNITIES])
     jumps = np.diff(mean_pvalue, axis=1, prepend=mean_pvalue[:, :1])
@@ -67,12 +55,14 @@ def _alike(pool: Periods, rows: Indices, rng: np.random.Generator) -> Indices:
     return np.asarray(candidates[np.arange(len(rows)), alike.argmax(axis=1)])
 
 
-def _splice(periods: Periods, pool: Periods, sources: Indices) -> None:
+def splice(periods: Periods, pool: Periods, sources: Indices) -> None:
     """Give each step the traffic of the pool's period in `sources` [periods, steps]."""
     for step, rows in enumerate(sources.T):
         for fields in (TOTALS, Field.MULTIPLIER):
             periods.table[:, step, fields] = pool.table[rows, step, fields]
-        if periods.landscapes:
+        if periods.landscapes and (pool.market.log_grid[rows] == periods.market.log_grid).all():
+            periods.market.outcomes[:, step] = pool.market.outcomes[rows, step]
+        elif periods.landscapes:
             theirs, grid = pool.market, np.exp(periods.market.log_grid)
             moved = interpolate(theirs.log_grid[rows], theirs.outcomes[rows, step], grid)
             periods.market.outcomes[:, step] = moved

@@ -23,7 +23,7 @@ OWN_BIDDING = (
     "paid",
 )
 # Exact volumes would let it tell the logged days apart, and learn their futures by heart.
-HIDDEN = (*OWN_BIDDING, "volume")
+HIDDEN = (*OWN_BIDDING, "volume", "reference", "for_", "rest_", "power")
 SEEN = [index for index, name in enumerate(FEATURES) if not name.startswith(HIDDEN)]
 HEAD_SCALE = 0.2  # one step's action moves a period's score little
 

@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from segb.bidding.features import FEATURES, PLANNED
+from segb.bidding.features import FEATURES, INDEX
 from segb_training.models.changes import Changes
 from segb_training.models.transformer import HistoryEncoder, Standardise, perceptron
 from segb_training.settings import PolicySettings
+
+RESIDUAL_SCALE = 0.3  # corrections are small
 
 
 class Policy(nn.Module):
@@ -15,10 +17,10 @@ class Policy(nn.Module):
 
     def __init__(self, settings: PolicySettings) -> None:
         super().__init__()
-        self.context = settings.context
-        self.standardise, self.changes = Standardise(len(FEATURES)), Changes()
+        self.context, self.residual = settings.context, settings.residual
+        self.standardise, self.changes = Standardise(len(FEATURES)), Changes(settings.outlook)
         self.encoder = HistoryEncoder(len(FEATURES) + 1, settings)
-        self.head = perceptron(settings.width + len(PLANNED), settings.width, 1)
+        self.head = perceptron(settings.width + self.changes.size, settings.width, 1)
         # A good multiplier is often a past one with a correction. This path carries it over at any scale.
         self.direct = nn.Linear(len(FEATURES), 1, bias=False)
         nn.init.zeros_(self.direct.weight)
@@ -38,4 +40,5 @@ class Policy(nn.Module):
         if last_only:
             states, inputs = states[:, -1:], inputs[:, -1:]
         action: Tensor = self.head(torch.cat([history, self.changes.encode(states, plans)], dim=-1))
-        return (action + self.direct.forward(inputs))[..., 0]
+        action = (action + self.direct.forward(inputs))[..., 0]
+        return action * RESIDUAL_SCALE + states[..., INDEX["reference"]] if self.residual else action

@@ -8,7 +8,8 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load
 
-from segb.bidding.features import FEATURES, Float32Array
+from segb.bidding.features import ATTRIBUTES, FEATURES
+from segb.bidding.records import Float32Array
 from segb.errors import SegbError
 from segb.runtime.bundle import WEIGHTS, Bundle
 from segb.runtime.model import Inputs, Outputs, planner_noise
@@ -31,7 +32,11 @@ class TorchModel:
         return torch.nn.ModuleDict({"planner": self.planner, "policy": self.policy})
 
     def infer(self, states: Float32Array, returns: Float32Array, seeds: Sequence[int]) -> Outputs:
-        return self.run(Inputs(states, returns, planner_noise(seeds, self.planner.diffusion.steps)))
+        return self.run(
+            Inputs(
+                states, returns, planner_noise(seeds, self.planner.diffusion.steps, self.planner.changes.size)
+            )
+        )
 
     @torch.no_grad()
     def run(self, inputs: Inputs) -> Outputs:
@@ -74,10 +79,12 @@ def _on_todays_features(weights: dict[str, torch.Tensor], features: Sequence[str
         )
 
     columns = {
-        "planner.encoder.embed.weight": (features[:-1], FEATURES[:-1]),  # the last is its attribute
+        "planner.encoder.embed.weight": (features[:-1], FEATURES[:-1]),  # which leaves out `supply`
         "policy.encoder.embed.weight": ([*features, "return"], [*FEATURES, "return"]),
         "policy.direct.weight": (features, FEATURES),
     }
+    if (attributes := weights["planner.from_attribute.weight"].shape[1]) > 1:
+        columns["planner.from_attribute.weight"] = features[-attributes:], FEATURES[-len(ATTRIBUTES) :]
     changed = {name: widened(name, *names) for name, names in columns.items()}
     for network in ("planner", "policy"):
         for name, filler in ((f"{network}.standardise.mean", 0.0), (f"{network}.standardise.deviation", 1.0)):

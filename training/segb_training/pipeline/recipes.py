@@ -11,7 +11,7 @@ from segb_training.models.critic import Ensemble
 from segb_training.models.planner import Planner
 from segb_training.models.torch_model import TorchModel
 from segb_training.settings import Settings
-from segb_training.stages.episodes import Episodes, logged_episodes
+from segb_training.stages.episodes import Episodes, logged_episodes, with_logged_memory
 from segb_training.stages.grpo import evolve_policy, known_actions
 from segb_training.stages.hindsight import imitate_hindsight
 from segb_training.stages.imitation import choose_target_return, new_policy, train_policy
@@ -65,9 +65,16 @@ class LogStages:
         cls, trainer: Trainer, settings: Settings, logs: Stream[Dataset], held_out: Dataset
     ) -> "LogStages":
         count, seed = settings.episodes, trainer.own_seed
+        logs = logs.map(with_logged_memory)
         logged = logs.map(lambda part: logged_episodes(part, count // 4, seed))
         varied = logs.map(lambda part: logged_episodes(part, count, seed, relabel=True))
-        return cls(trainer, settings, logged, varied, Stream.of(held_out).map(logged_episodes))
+        return cls(
+            trainer,
+            settings,
+            logged,
+            varied,
+            Stream.of(held_out).map(with_logged_memory).map(logged_episodes),
+        )
 
     def fit_planner(self, start: Planner | None = None) -> Planner:
         settings = self.settings.planner
@@ -117,9 +124,7 @@ def learn_in_hindsight(
         bidder = model_bidder(model) if model else controller_bidder
         count = trainer.team.share_of(hindsight.episodes)
         rounds.append(
-            labelled_rollouts(
-                training[number - 1], bidder, count, hindsight.fault_rate, trainer.random(number)
-            )
+            labelled_rollouts(training[number - 1], bidder, count, hindsight, trainer.random(number))
         )
         if model:
             planner, policy, target_return = model.planner, model.policy, model.target_return
@@ -138,5 +143,5 @@ def learn_in_hindsight(
         model = judge.choose(stage, TorchModel(planner, policy, target_return), model)
 
     assert model
-    evolved = evolve_by_replay(trainer, hindsight.grpo, model, training, hindsight.fault_rate)
+    evolved = evolve_by_replay(trainer, hindsight, model, training)
     return judge.choose("replay-grpo", evolved, model)

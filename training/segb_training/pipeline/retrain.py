@@ -135,12 +135,14 @@ def _compare(
             None,
             f"cannot be compared on {len(latest)} held-out campaign periods; it takes {LEAST_PERIODS}",
         )
-    held_out = latest.sample(PART_PERIODS).load()
+    held_out_keys = latest.sample(PART_PERIODS)
+    held_out = held_out_keys.load()
     landscapes = find_landscapes(earlier.sample(PART_PERIODS).load(), held_out)
     if landscapes.kind == "none":
         return None, "cannot be compared, since the logs do not tell what other bids would have won"
     bidders = {"model": model_bidder(onnx_model(candidate)), "serving": model_bidder(onnx_model(serving))}
-    summary = summarise(run_trials(landscapes.add_to(held_out), bidders, VALIDATION_SCALES))
+    warm_up = landscapes.add_to(earlier.just_before(held_out_keys))
+    summary = summarise(run_trials(landscapes.add_to(held_out), bidders, VALIDATION_SCALES, warm_up=warm_up))
     ours, theirs = (summary["mean"][name]["share_of_oracle"] for name in bidders)
     if not ours and not theirs:
         return None, "cannot be compared, since nothing can be scored in the held-out periods"

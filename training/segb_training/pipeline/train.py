@@ -17,15 +17,16 @@ from segb_training.data.stored import StoredDataset
 from segb_training.data.stream import Stream
 from segb_training.export.bundle import build_bundle, claim_bundle, write_bundle
 from segb_training.market.bidders import model_bidder
+from segb_training.market.campaigns import with_memory
 from segb_training.market.engine import Engine
 from segb_training.market.landscape_source import drop_wins_only, find_landscapes
 from segb_training.market.replay import replay
 from segb_training.models.torch_model import TorchModel, restore_model
 from segb_training.pipeline.recipes import Judge, learn_from_logs, learn_in_hindsight
 from segb_training.settings import Settings
-from segb_training.stages.episodes import Episodes, logged_episodes, observe_periods
+from segb_training.stages.episodes import Episodes, logged_episodes, with_logged_memory
 from segb_training.stages.planning import planner_errors, with_plans
-from segb_training.stages.rollouts import labelled_rollouts
+from segb_training.stages.rollouts import labelled, labelled_rollouts
 from segb_training.stages.team import join_team
 from segb_training.stages.trainer import Trainer
 
@@ -93,9 +94,12 @@ def _learn(
     for_training, for_validation = stored.split()
     parts = for_training.stream(settings.seed)
     logs = Stream(team.share_of(parts.parts), lambda index: parts[index * team.size + team.rank])
-    held_out_logs = for_validation.sample(MOST_VALIDATION_PERIODS).load()
+    validating = for_validation.sample(MOST_VALIDATION_PERIODS)
+    held_out_logs = validating.load()
     landscapes = find_landscapes(parts[0], held_out_logs, may_estimate=not run.logs_only)
     training, held_out = logs.map(landscapes.add_to), landscapes.add_to(held_out_logs)
+    if held_out.has_landscapes:
+        held_out = with_memory(held_out, landscapes.add_to(for_training.just_before(validating)))
     in_hindsight = held_out.has_landscapes and not run.logs_only
     print(f"Landscapes: {landscapes.kind}. Hindsight training: {'yes' if in_hindsight else 'no'}.")
     print(f"Device: {team.description}.", flush=True)
@@ -110,17 +114,19 @@ def _learn(
         model = learn_in_hindsight(trainer, settings, training, judge, model)
         count = min(RANGE_EPISODES, settings.hindsight.episodes)
         seen = labelled_rollouts(
-            training[0], model_bidder(model), count, settings.hindsight.fault_rate, trainer.random()
+            training[0], model_bidder(model), count, settings.hindsight, trainer.random()
         )
     else:
-        seen = logged_episodes(logs[0], min(RANGE_EPISODES, settings.episodes), settings.seed, relabel=True)
+        seen = logged_episodes(
+            with_logged_memory(logs[0]), min(RANGE_EPISODES, settings.episodes), settings.seed, relabel=True
+        )
     ranges = feature_ranges(seen, run.init)
 
     def export(stage: str, folder: Path) -> Manifest:
         model = judge.models[stage]
         # A planner forecasts the bidding that it learnt from: the logs', or its own policy's.
         own_play = in_hindsight and stage not in ("policy", "grpo")
-        valid = _played(held_out, model) if own_play else logged_episodes(held_out_logs)
+        valid = _played(held_out, model) if own_play else logged_episodes(with_logged_memory(held_out_logs))
         figures = {
             "stage": stage,
             "init": run.init and run.init.manifest.model_version,
@@ -150,4 +156,4 @@ def feature_ranges(seen: Episodes, init: Bundle | None) -> dict[str, tuple[float
 
 def _played(dataset: Dataset, model: TorchModel) -> Episodes:
     played = (replace(group, table=replay(group, model_bidder(model)).table) for group in dataset.groups)
-    return Episodes.join([observe_periods(periods, Engine.reliable(periods))[0] for periods in played])
+    return Episodes.join([labelled(periods, Engine.reliable(periods)) for periods in played])

@@ -9,13 +9,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from segb.bidding.features import INDEX, PLANNED, observe_at, returns_to_go
-from segb.bidding.records import FORECAST, TOTALS, Field, Flags, Floats
+from segb.bidding.features import INDEX, OUTLOOK, Observation, observe_at, returns_to_go
+from segb.bidding.records import Field, Flags, Floats
 from segb.bidding.timeline import TICKS
 from segb.errors import SegbError
 from segb_training.data.dataset import Dataset
 from segb_training.data.periods import OUTCOMES, Indices, Periods
-from segb_training.market.engine import Engine, remember
+from segb_training.market.campaigns import Memories
+from segb_training.market.engine import Engine, add_request
 from segb_training.market.landscape_source import with_unknown_traffic
 from segb_training.market.oracle import affordable_share
 from segb_training.market.variation import vary
@@ -33,7 +34,7 @@ class Episodes:
     actions: Tensor
     rewards: Tensor  # the gain in true score
     returns: Tensor  # the rewards still to come
-    following: Tensor  # the PLANNED features of the next state
+    following: Tensor  # the PLANNED features of the next state, then the OUTLOOK, which is 0 unless labelled
     plans: Tensor  # the planner's sample of them
     acted: Tensor  # the campaign was live, asked, and bid
     decided: Tensor  # and the tick begins a step. Within one, the state already shows the action
@@ -102,14 +103,30 @@ def logged_episodes(dataset: Dataset, at_least: int = 0, seed: int = 0, relabel:
     return episodes
 
 
-def observe_periods(periods: Periods, engine: Engine) -> tuple[Episodes, Floats]:
+def with_logged_memory(dataset: Dataset) -> Dataset:
+    """Each period with the prior that was served, or else the one that its earlier periods' logs give."""
+    memories = Memories()
+
+    def logged(_: Indices, turn: Periods) -> Floats:
+        table = turn.table.copy()
+        table[..., OUTCOMES] = np.nan_to_num(table[..., OUTCOMES])
+        return closed_histories(turn, table, Engine.as_logged(turn))
+
+    return dataset.map(
+        lambda group: (
+            replace(group, priors=memories.live_through(group, logged)) if group.priors is None else group
+        )
+    )
+
+
+def observe_periods(periods: Periods, engine: Engine) -> tuple[Episodes, Observation]:
     """What the bidder would have seen of logged periods through `engine`, and what they truly scored;
-    and the calibrated target that the states are measured against."""
+    and all of the observation behind the states."""
     table = periods.table.copy()
     table[..., OUTCOMES] = np.nan_to_num(table[..., OUTCOMES])
     step, begins = ticks_of(periods.steps)
     back = TICKS - np.where(begins, step * TICKS / periods.steps, np.arange(TICKS + 1))
-    seen = observe_at(closed_histories(periods, table, engine), back)
+    seen = observe_at(closed_histories(periods, table, engine), back, periods.known)
     truth = observe_at(closed_histories(periods, table, Engine.reliable(periods)), back)
 
     now = periods.table[:, step]
@@ -121,7 +138,7 @@ def observe_periods(periods: Periods, engine: Engine) -> tuple[Episodes, Floats]
     acted = asked & (now[..., Field.MULTIPLIER] > 0)
     ratio = np.where(acted, now[..., Field.MULTIPLIER] / now[..., Field.TARGET_CPA], 1.0)
     cut = (step >= periods.logged_steps[:, None]) & live
-    following = _next(seen.states[..., COLUMNS])
+    following = np.pad(_next(seen.states[..., COLUMNS]), [(0, 0), (0, 0), (0, len(OUTLOOK))])
     episodes = Episodes(
         states=torch.as_tensor(seen.states),
         scores=torch.as_tensor(seen.scores),
@@ -129,7 +146,7 @@ def observe_periods(periods: Periods, engine: Engine) -> tuple[Episodes, Floats]
         rewards=torch.as_tensor(_next(truth.scores) - truth.scores),
         returns=torch.as_tensor(truth.scores[:, -1:] - truth.scores),
         following=torch.as_tensor(following),
-        plans=torch.zeros(*acted.shape, len(PLANNED)),
+        plans=torch.zeros(following.shape),
         acted=torch.as_tensor(acted),
         decided=torch.as_tensor(acted & begins),
         continues=torch.as_tensor(_next(live)),
@@ -138,7 +155,7 @@ def observe_periods(periods: Periods, engine: Engine) -> tuple[Episodes, Floats]
         ),
         finished=torch.as_tensor(~cut.any(axis=1, keepdims=True).repeat(TICKS + 1, axis=1)),
     )
-    return episodes, seen.target_cpa
+    return episodes, seen
 
 
 def ticks_of(steps: int) -> tuple[Indices, Flags]:
@@ -160,14 +177,8 @@ def closed_histories(periods: Periods, table: Floats, engine: Engine) -> Floats:
     for step in range(periods.steps):
         request = engine.request(periods, table, step)
         request[:, Field.MULTIPLIER] = table[:, step, Field.MULTIPLIER]
-        remember(histories, request, step, engine.asks)
-    close = histories[:, -1]
-    close[:] = request
-    close[:, Field.STEP] += 1
-    close[:, TOTALS] += table[:, -1, TOTALS]
-    close[:, Field.MATURED_EXPECTED_CONVERSIONS] = request[:, Field.MATURED_EXPECTED_CONVERSIONS]
-    close[:, Field.CONVERSIONS] = request[:, Field.CONVERSIONS]
-    close[:, FORECAST] = np.nan
+        add_request(histories, request, step, engine.asks)
+    histories[:, -1] = engine.request(periods, table, periods.steps)
     return histories
 
 

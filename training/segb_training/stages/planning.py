@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from segb.bidding.features import PLANNED
+from segb.bidding.features import OUTLOOK, PLANNED
 from segb_training.data.stream import Stream
 from segb_training.models.changes import COLUMNS
 from segb_training.models.planner import Planner
@@ -68,15 +68,17 @@ def with_plans(trainer: Trainer, planner: Planner, episodes: Episodes) -> Episod
 
 
 def planner_errors(episodes: Episodes) -> dict[str, dict[str, float]]:
-    """Root mean squared error of the next state by feature, beside two forecasts that need no model."""
-    present = episodes.states[..., COLUMNS]
+    """Root mean squared error of the next state by feature, beside two forecasts that need no model. For the
+    outlook, both of those are the response curve."""
+    names = (*PLANNED, *OUTLOOK)[: episodes.plans.shape[2]]
+    present = torch.nn.functional.pad(episodes.states[..., COLUMNS], (0, len(names) - len(PLANNED)))
     earlier = torch.cat([present[:, :1], present[:, :-1]], dim=1)
     forecasts = {"planner": episodes.plans, "no_change": present, "same_change": 2 * present - earlier}
     errors = {
         method: [
             float(masked_mean(error.square(), episodes.foreseeable).sqrt())
-            for error in (forecast - episodes.following).unbind(dim=2)
+            for error in (forecast - episodes.following[..., : len(names)]).unbind(dim=2)
         ]
         for method, forecast in forecasts.items()
     }
-    return {name: {method: errors[method][index] for method in errors} for index, name in enumerate(PLANNED)}
+    return {name: {method: errors[method][index] for method in errors} for index, name in enumerate(names)}

@@ -3,26 +3,28 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from segb.bidding.decide import Decisions, decide
-from segb.bidding.features import Float32Array
-from segb.bidding.records import Field, Floats
+from segb.bidding.records import Field, Float32Array, Floats
+from segb.bidding.score import score
 from segb_training.data.dataset import Dataset
+from segb_training.data.periods import Periods
 from segb_training.data.stream import Stream
 from segb_training.market.engine import Engine
-from segb_training.market.hindsight import best_multipliers
+from segb_training.market.hindsight import best_multipliers, penalty
 from segb_training.market.replay import Keys, replay
-from segb_training.market.variation import augment, change_mid_day
 from segb_training.models.torch_model import TorchModel
-from segb_training.settings import ReplayGrpoSettings
+from segb_training.settings import HindsightSettings, ReplayGrpoSettings
 from segb_training.stages.grpo import objective
+from segb_training.stages.rollouts import training_periods
 from segb_training.stages.trainer import Trainer
 
-PLAYS_A_PART = 32  # of a large dataset, before the next is loaded
+PLAYS_A_PART = 16  # for which periods are drawn at once, from one part of a large dataset
 
 
 class Explorer:
@@ -46,13 +48,20 @@ class Explorer:
 
 def evolve_by_replay(
     trainer: Trainer,
-    settings: ReplayGrpoSettings,
+    hindsight: HindsightSettings,
     start: TorchModel,
     training: Stream[Dataset],
-    fault_rate: float,
 ) -> TorchModel:
+    settings = hindsight.grpo
     policy, old = deepcopy(start.policy), deepcopy(start.policy).requires_grad_(False)
     played: dict[int, list[Tensor]] = {}
+    count = trainer.team.share_of(settings.periods)
+    last_play = max(settings.updates - 1, 0) // settings.old_policy_updates
+
+    @lru_cache(maxsize=1)
+    def drawn(part: int) -> list[tuple[Periods, Engine]]:
+        plays = min(PLAYS_A_PART, last_play + 1 - part * PLAYS_A_PART)
+        return list(training_periods(training[part], plays * count, hindsight, trainer.random(1, part, 0)))
 
     def loss(update: int) -> Tensor:
         number, turn = divmod(update, settings.old_policy_updates)
@@ -60,11 +69,13 @@ def evolve_by_replay(
             old.load_state_dict(policy.state_dict())
         if number not in played:
             played.clear()
-            own = settings.model_copy(update={"periods": trainer.team.share_of(settings.periods)})
-            dataset = training[number // PLAYS_A_PART]
-            played[number] = _play(
-                own, replace(start, policy=old), dataset, fault_rate, trainer.random(0, number)
-            )
+            pools, rng = drawn(number // PLAYS_A_PART), trainer.random(0, number)
+            total, model, parts = sum(len(periods) for periods, _ in pools), replace(start, policy=old), []
+            for periods, engine in pools:
+                share = -(-count * len(periods) // total)
+                groups = rng.integers(len(periods), size=share).repeat(settings.group)
+                parts.append(_play(settings, model, periods.take(groups), engine.take(groups), rng))
+            played[number] = [torch.cat(each) for each in zip(*parts, strict=True)]
         rows = torch.randint(len(played[number][0]), (trainer.team.share_of(settings.batch),))
         *inputs, old_mean, actions, advantages = (part[rows].to(trainer.device) for part in played[number])
         with torch.no_grad():
@@ -79,38 +90,39 @@ def evolve_by_replay(
 def _play(
     settings: ReplayGrpoSettings,
     model: TorchModel,
-    dataset: Dataset,
-    fault_rate: float,
+    periods: Periods,
+    faults: Engine,
     rng: np.random.Generator,
 ) -> list[Tensor]:
-    """For each decision: the policy's inputs, its mean, the sampled action, and that action's advantage."""
-    pool = dataset.groups[
-        rng.choice(len(dataset.groups), p=[len(group) / len(dataset) for group in dataset.groups])
-    ]
-    periods = augment(pool, rng.integers(len(pool), size=settings.periods), rng)
-    periods = change_mid_day(periods, rng, fault_rate)
-    faults, copies = (
-        Engine.unreliable(periods, rng, fault_rate),
-        np.arange(settings.periods).repeat(settings.group),
-    )
-    periods = periods.take(copies)
+    """For each decision: the policy's inputs, its mean, the sampled action, and that action's advantage. Each
+    period comes `group` times in a row."""
     engine = replace(
-        Engine.reliable(periods), omits=faults.omits[copies], forecast_error=faults.forecast_error[copies]
+        faults, asks=np.ones_like(faults.asks), true_rate=np.ones(len(periods)), omits=faults.omits.copy()
     )
-    explorer = Explorer(model, settings.deviation, rng)
+    engine.omits[:, [Field.CONVERSIONS, Field.MATURED_EXPECTED_CONVERSIONS]] = (
+        True  # their luck would not pair up
+    )
+    explorer, count = Explorer(model, settings.deviation, rng), len(periods) // settings.group
 
-    def bid(records: Floats, _: Keys) -> Decisions:
-        return decide(records, explorer, rng.integers(2**62, size=settings.periods)[copies].tolist())
+    def bid(records: Floats, _: Keys, priors: Floats) -> Decisions:
+        return decide(
+            records, explorer, rng.integers(2**62, size=count).repeat(settings.group).tolist(), priors
+        )
 
     run = replay(periods, bid, engine)
     target = run.table[:, -1, Field.TARGET_CPA]
     # The best score still in reach falls with each mistake, which puts the blame on the step that made it.
     _, in_reach = best_multipliers(replace(periods, table=run.table), target)
     scale = in_reach[:, :1] + 0.05 * run.table[:, -1:, Field.BUDGET] / target[:, None] + 1e-30
-    values = np.diff(np.column_stack([in_reach, run.score]), axis=1) / scale
-    for step in reversed(range(pool.steps - 1)):
+    values = (
+        np.diff(
+            np.column_stack([in_reach, score(run.conversions, run.cost, target, penalty(periods))]), axis=1
+        )
+        / scale
+    )
+    for step in reversed(range(periods.steps - 1)):
         values[:, step] += settings.trace * values[:, step + 1]
-    groups = values.reshape(settings.periods, settings.group, -1)
+    groups = values.reshape(count, settings.group, -1)
     advantages = (groups - groups.mean(axis=1, keepdims=True)).reshape(values.shape).T.ravel()
     advantages = advantages / (advantages.std() + 1e-12)
     live = (run.source == "model").T.ravel()

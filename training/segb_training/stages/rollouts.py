@@ -8,62 +8,80 @@ import torch
 from tqdm import tqdm
 
 from segb.bidding.decide import Decisions
+from segb.bidding.features import OUTLOOK_OFFSETS, PLANNED, Observation
 from segb.bidding.records import Field, Floats
+from segb.bidding.timeline import TICKS
 from segb_training.data.dataset import Dataset
-from segb_training.data.periods import Periods
+from segb_training.data.periods import Periods, interpolate
 from segb_training.market.engine import Engine
 from segb_training.market.hindsight import best_multipliers
+from segb_training.market.lives import LIFE, draw_lives
+from segb_training.market.random_market import random_campaigns
 from segb_training.market.replay import Bidder, Keys, replay
-from segb_training.market.variation import change_mid_day, vary
+from segb_training.settings import HindsightSettings
 from segb_training.stages.episodes import Episodes, observe_periods, ticks_of
 
-AT_ONCE = 512  # periods
-SLIP_SHARE, SLIP_DEVIATION = 0.15, 0.25  # bids that are off on purpose, so that recovery is learnt
+AT_ONCE = 512  # periods that are played
+DRAWN_AT_ONCE = 4096
+SLIP_SHARE, SLIP_DEVIATION = 0.15, 0.2  # bids that are off on purpose, so that recovery is learnt
+OUTLOOK_FLOOR = 0.005  # of the budget, added to both sides of a ratio
+
+
+def training_periods(
+    dataset: Dataset, count: int, settings: HindsightSettings, rng: np.random.Generator
+) -> Iterator[tuple[Periods, Engine]]:
+    """About `count`, from each of the dataset's groups and from new simulated markets, so that learning one
+    market forgets no other."""
+    rehearsed = round(count * settings.rehearsal)
+    for group in dataset.groups:
+        own = -(-(count - rehearsed) * len(group) // len(dataset))
+        for start in range(0, own, DRAWN_AT_ONCE):
+            yield draw_lives(group, min(own - start, DRAWN_AT_ONCE), settings.fault_rate, rng)
+    for start in range(0, rehearsed, DRAWN_AT_ONCE):
+        size = min(rehearsed - start, DRAWN_AT_ONCE)
+        yield draw_lives(random_campaigns(rng, -(-size // LIFE), LIFE, TICKS), size, 1.0, rng, are_new=True)
 
 
 def labelled_rollouts(
-    dataset: Dataset, bidder: Bidder, count: int, fault_rate: float, rng: np.random.Generator
+    dataset: Dataset, bidder: Bidder, count: int, settings: HindsightSettings, rng: np.random.Generator
 ) -> Episodes:
-    def slipping(records: Floats, keys: Keys) -> Decisions:
-        decisions = bidder(records, keys)
+    def slipping(records: Floats, keys: Keys, priors: Floats) -> Decisions:
+        decisions = bidder(records, keys, priors)
         slips = rng.normal(0, SLIP_DEVIATION, len(records)) * (rng.random(len(records)) < SLIP_SHARE)
         return replace(decisions, multiplier=decisions.multiplier * np.exp(slips))
 
     parts = []
-    for periods in tqdm(_draw(dataset, count, rng), "rollouts", -(-count // AT_ONCE), mininterval=2):
-        periods = change_mid_day(periods, rng, fault_rate)
-        engine = _engine(periods, fault_rate, rng)
-        played = replace(periods, table=replay(periods, slipping, engine).table)
-        parts.append(_label(played, engine))
+    with tqdm(desc="rollouts", total=count, mininterval=2) as bar:
+        for drawn, engines in training_periods(dataset, count, settings, rng):
+            for rows in np.array_split(np.arange(len(drawn)), -(-len(drawn) // AT_ONCE)):
+                periods, engine = drawn.take(rows), engines.take(rows)
+                parts.append(
+                    labelled(replace(periods, table=replay(periods, slipping, engine).table), engine)
+                )
+                bar.update(len(rows))
     return Episodes.join(parts)
 
 
-def _draw(dataset: Dataset, count: int, rng: np.random.Generator) -> Iterator[Periods]:
-    for group in dataset.groups:
-        rows = np.resize(rng.permutation(len(group)), -(-count * len(group) // len(dataset)))
-        for start in range(0, len(rows), AT_ONCE):
-            periods = vary(group, rows[start : start + AT_ONCE], rng)
-            yield replace(periods, logged_steps=np.full(len(periods), group.steps))
-
-
-def _engine(periods: Periods, fault_rate: float, rng: np.random.Generator) -> Engine:
-    """Beyond what logs can be made to show: another bidder before a late start, biased pvalues, and late
-    conversions."""
-    engine, count = Engine.unreliable(periods, rng, fault_rate), len(periods)
-    reports = rng.random(count) < 0.15 * fault_rate
-    engine.omits[:, [Field.CONVERSIONS, Field.MATURED_EXPECTED_CONVERSIONS]] = ~reports[:, None]
-    opening = periods.table[:, 0, Field.TARGET_CPA] * np.exp(rng.normal(-0.3, 0.4, count))
-    return replace(
-        engine,
-        opening_multiplier=opening * (rng.random(count) < 0.5),
-        true_rate=np.exp(rng.normal(0, 0.25, count) * reports),
-        conversion_delay=int(rng.integers(periods.steps // 4 + 1)),
-        conversion_seed=int(rng.integers(2**31)),
-    )
-
-
-def _label(played: Periods, engine: Engine) -> Episodes:
-    episodes, target = observe_periods(played, engine)
-    best, _ = best_multipliers(played, target)
-    labels = np.log(best / target[:, None])[:, ticks_of(played.steps)[0]]
+def labelled(played: Periods, engine: Engine) -> Episodes:
+    """With the best multiplier to hold from each state, and what the rest of the period would bring."""
+    episodes, seen = observe_periods(played, engine)
+    best, _ = best_multipliers(played, seen.target_cpa)
+    labels = np.log(best / seen.target_cpa[:, None])[:, ticks_of(played.steps)[0]]
+    episodes.following[..., len(PLANNED) :] = torch.as_tensor(_outlook(played, seen))
     return replace(episodes, actions=torch.as_tensor(labels, dtype=torch.float32))
+
+
+@np.errstate(all="ignore")
+def _outlook(played: Periods, seen: Observation) -> Floats:
+    """[periods, ticks, OUTLOOK]"""
+    signals, market = seen.signals, played.market
+    tried = signals.reference + np.reshape(OUTLOOK_OFFSETS, (-1, 1, 1))
+    rest = market.outcomes[:, ::-1, :, 1:].cumsum(axis=1)[:, ::-1]
+    steps = enumerate(ticks_of(played.steps)[0])
+    real = np.array(
+        [interpolate(market.log_grid, rest[:, step], np.exp(tried[..., tick].T)) for tick, step in steps]
+    )
+    floor = OUTLOOK_FLOOR * played.table[:, -1:, Field.BUDGET]
+    floors = np.array([floor, floor / seen.target_cpa[:, None]])[:, None]
+    gaps = np.log((real.transpose(3, 2, 1, 0) + floors) / (np.array(signals.curve.at(tried)) + floors))
+    return np.nan_to_num(gaps.reshape(-1, *gaps.shape[2:]).transpose(1, 2, 0)).clip(-3, 3)

@@ -75,8 +75,8 @@ class Learner(nn.Module, ABC):
 
     def bidder(self, return_factor: float) -> Bidder:
         @torch.no_grad()
-        def bid(records: Floats, _: Keys) -> Decisions:
-            seen = observe(records, self.context)
+        def bid(records: Floats, _: Keys, priors: Floats) -> Decisions:
+            seen = observe(records, self.context, priors)
             states = self._standard(torch.as_tensor(self.view.states(records, seen)))
             # A state holds the action before it.
             actions = self._unit(torch.as_tensor(seen.states[..., INDEX["multiplier_last"]]).roll(-1, dims=1))

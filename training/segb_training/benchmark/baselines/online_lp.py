@@ -8,6 +8,7 @@ import numpy as np
 from segb.bidding.decide import Decisions
 from segb.bidding.features import observe
 from segb.bidding.records import Field, Floats
+from segb.bidding.score import SOFT_PENALTY
 from segb.bidding.timeline import TICKS
 from segb_training.benchmark.baselines.learner import guarded
 from segb_training.data.dataset import Dataset
@@ -49,9 +50,9 @@ class OnlineLp:
     def bidder(self, own_history: bool, feedback: float) -> Bidder:
         """The curves are scaled by today's outcomes over their forecast, to the power of `feedback`."""
 
-        def bid(records: Floats, keys: Keys) -> Decisions:
+        def bid(records: Floats, keys: Keys, priors: Floats) -> Decisions:
             rows = np.array([self._rows.get(campaign, -1) if own_history else -1 for campaign, _ in keys])
-            request, seen = records[:, -1], observe(records, 1)
+            request, seen = records[:, -1], observe(records, 1, priors)
             budget, target = request[:, Field.BUDGET], seen.target_cpa
             ticks = (records[..., Field.STEP] * TICKS // records[..., Field.STEPS]).astype(np.intp)
             so_far = request[:, [Field.COST, Field.EXPECTED_CONVERSIONS]]
@@ -61,7 +62,8 @@ class OnlineLp:
             )
             rest = self._curves[rows, -1] - self._curves[rows, ticks[:, -1]]
             rest *= surprise[:, None] ** feedback
-            best, _ = best_to_hold(np.tile(self._grid, (len(rows), 1)), rest, so_far, budget, target)
+            grid, power = np.tile(self._grid, (len(rows), 1)), np.full(len(rows), SOFT_PENALTY)
+            best, _ = best_to_hold(grid, rest, so_far, budget, target, power)
             return guarded(records, seen, np.log(best / target))
 
         return bid

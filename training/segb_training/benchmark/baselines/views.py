@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from segb.bidding.features import FEATURES, Float32Array, Observation
-from segb.bidding.records import Field, Floats
-from segb.bidding.timeline import TICKS, Total, resample
+from segb.bidding.features import FEATURES, Observation
+from segb.bidding.records import Field, Float32Array, Floats
+from segb.bidding.timeline import TICKS, Timeline, Total
 from segb_training.data import auctionnet_features
 from segb_training.data.dataset import Dataset
 from segb_training.data.periods import OUTCOMES, Periods
@@ -56,7 +56,7 @@ VIEWS = {
 def auctionnet_states(records: Floats) -> Float32Array:
     """AUCTIONNET_STATE at the request and at the TICKS ticks before it. Expected conversions stand in for
     counted ones, which replay lacks. The last two features tell what the action is measured against."""
-    timeline = resample(records, np.arange(TICKS, -1.0, -1))
+    timeline = Timeline(records, np.arange(TICKS, -1.0, -1))
     totals, request = timeline.totals, records[:, -1:]
     kinds = [
         Total.OPPORTUNITIES,

@@ -17,9 +17,9 @@ def with_voting(bidder: Bidder, critics: Ensemble, context: int, candidates: int
     """Each critic spreads its vote from 0 for the worst candidate to 1 for the best."""
 
     @torch.no_grad()
-    def bid(records: Floats, keys: Keys) -> Decisions:
-        seen = observe(records, context)
-        own = np.log(np.maximum(bidder(records, keys).multiplier / seen.target_cpa, 1e-30))
+    def bid(records: Floats, keys: Keys, priors: Floats) -> Decisions:
+        seen = observe(records, context, priors)
+        own = np.log(np.maximum(bidder(records, keys, priors).multiplier / seen.target_cpa, 1e-30))
         offsets = radius * (2 * torch.rand(candidates, len(records)) - 1)
         offsets[0] = 0
         actions = torch.as_tensor(own, dtype=torch.float32) + offsets

@@ -1,0 +1,58 @@
+"""What a period knows beforehand from the campaign's earlier ones: the paper's campaign attributes y(tau).
+
+It is fixed at the period's first request and kept with its history, so a decision stays a function of that.
+A batch of priors is an array [campaigns, PRIOR_SIZE].
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+from segb.bidding.records import Floats
+from segb.bidding.timeline import TICKS
+
+
+class Known(IntEnum):
+    """A prior's numbers. Those of a usual period are NaN where nothing is remembered."""
+
+    PERIODS = 0  # that it rests on
+    TRAFFIC = 1  # a usual period's pvalue_sum
+    OPPORTUNITIES = 2
+    PRICE = 3  # the mean least winning price
+    MULTIPLIER = 4
+    VALUE_SHARE = 5  # of the pvalues on offer, that this multiplier wins
+    SHADING = 6  # cost over the winning bids
+    # How much evidence each of those three is worth. Today's outweighs it soon in a steady market.
+    TRAFFIC_WEIGHT = 7  # as a share of a period's traffic
+    VALUE_WEIGHT = 8  # the same
+    SHADING_WEIGHT = 9  # as a cost
+    CONVERSIONS = 10  # over all remembered periods, as are the next two
+    MATURED = 11
+    CONVERSION_NOISE = 12  # the variance of those conversions
+
+
+# Running sums at the end of each tick: the share of a period's traffic, and that share times how dear it is,
+# which is the log of the multiplier that it takes to win as much then as at a usual time.
+TRAFFIC_SHAPE = slice(len(Known), len(Known) + TICKS)
+DEARNESS = slice(TRAFFIC_SHAPE.stop, TRAFFIC_SHAPE.stop + TICKS)
+PRIOR_SIZE = DEARNESS.stop
+
+NO_PRIOR = np.zeros(PRIOR_SIZE)
+NO_PRIOR[Known.TRAFFIC : Known.SHADING + 1] = np.nan
+NO_PRIOR[TRAFFIC_SHAPE] = np.arange(1, TICKS + 1, dtype=np.float32) / TICKS
+
+
+def no_priors(count: int) -> Floats:
+    return np.broadcast_to(NO_PRIOR, (count, PRIOR_SIZE))
+
+
+def usual_until(priors: Floats, time: Floats) -> tuple[Floats, Floats]:
+    """Both running sums at shares of the period, `time` [campaigns, times]."""
+    sums = np.zeros((2, len(priors), TICKS + 1))
+    sums[0, :, 1:], sums[1, :, 1:] = priors[:, TRAFFIC_SHAPE], priors[:, DEARNESS]
+    place = np.minimum(time, 1) * TICKS
+    tick = np.minimum(place.astype(np.intp), TICKS - 1)
+    rows = np.arange(len(priors))[:, None]
+    low = sums[:, rows, tick]
+    traffic, dearness = low + (place - tick) * (sums[:, rows, tick + 1] - low)
+    return traffic, dearness
