@@ -16,6 +16,7 @@ def record(step, **values):
         "steps": steps,
         "budget": 1000.0,
         "target_cpa": 50.0,
+        "soft_target": 0,
         "opportunities": 96_000 * share,
         "wins": 9_600 * share,
         "cost": 900 * share,
