@@ -17,8 +17,9 @@ DEFAULT_CEILING = 10.0  # x target
 LEAST_MULTIPLIER = 1e-4  # x target: a live campaign always bids something
 MAX_RISE = 2.0  # in a tick
 PROBE_RISE = 1.1  # the least rise in a tick, while there is traffic but has never been a win
-LAST_PART = 0.75  # from this share of the usual traffic on...
-LATE_RISE = 1.3  # ...a bid is at most this x the period's mean multiplier
+# Over the last part of a period's usual traffic, the highest bid falls toward the period's mean multiplier.
+LAST_PART = 0.25
+LATE_RISES = (1.2, 2.4)  # x that mean: at the very end, and where the last part begins
 TICK_BUDGET_SHARE = 0.3  # what a step of a tick or more may spend of the budget...
 STEP_PACE_MULTIPLE = 4.0  # ...or of an even share of what is left, if that is more
 
@@ -147,7 +148,8 @@ def _no_dumping(past: _Past, signals: Signals) -> Floats:
     raised |= past.request[:, Field.TARGET_CPA] > past.records[..., Field.TARGET_CPA].min(axis=1)
     raised |= (past.records[..., Field.MULTIPLIER] == past.records[..., Field.MAX_MULTIPLIER]).any(axis=1)
     mean = signals.multiplier[2, :, -1] * np.exp(signals.log_target[:, 0])
-    return np.where((signals.curve.usual_share[:, -1] >= LAST_PART) & ~raised, LATE_RISE * mean, np.inf)
+    rise = np.interp(1 - signals.curve.usual_share[:, -1], (0, LAST_PART), LATE_RISES, right=np.inf)
+    return np.where(raised, np.inf, rise * mean)
 
 
 def _ceiling(request: Floats) -> Floats:
