@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from loadtest.market import CampaignDay
-from segb.bidding.features import observe
+from segb.bidding.features import INDEX, observe
 from segb.bidding.records import Field
 from segb.errors import SegbError
 from segb.storage.record_files import Segments
@@ -15,7 +15,7 @@ from segb_training.data.dataset import Dataset
 from segb_training.data.stored import StoredDataset, load_dataset
 from segb_training.ingest.prepare import prepare
 from segb_training.market.engine import Engine
-from segb_training.stages.episodes import closed_histories, logged_episodes
+from segb_training.stages.episodes import closed_histories, logged_episodes, with_logged_memory
 from tests.api.service import Campaign, ToyModel, metric, service
 from tests.servers import wait_until
 
@@ -26,9 +26,9 @@ class Witness(ToyModel):
         return super().infer(states, returns, seeds)
 
 
-def play(client, model, name, troubled):
+def play(client, model, name, troubled, period="14.0", **settings):
     """The states that the model was given, by step; and the closing totals."""
-    day, luck, served = CampaignDay(name, "14.0", seed=len(name)), random.Random(name), {}
+    day, luck, served = CampaignDay(name, period, seed=len(name)), random.Random(name), {}
     day.budget *= 3
     answer = {"multiplier": day.target_cpa, "spend_cap": day.budget}
     for step in range(49):
@@ -42,7 +42,7 @@ def play(client, model, name, troubled):
         if not troubled or step == 48 or (step > 3 and luck.random() > 0.2):
             if troubled and step == 25:
                 client.post("/bid", json=request | {"target_cpa": 1})
-            answer = client.post("/bid", json=request).raise_for_status().json()
+            answer = client.post("/bid", json=request | settings).raise_for_status().json()
             if answer["source"] == "model":
                 served[step] = model.states
         day.play(answer["multiplier"], answer["spend_cap"])
@@ -72,6 +72,37 @@ def test_the_record_gives_back_the_features_that_were_served(tmp_path, troubled)
             )
             if not troubled:
                 np.testing.assert_allclose(learnt[row, step], states[-1], atol=1e-5)
+
+
+def test_training_sees_the_memory_and_the_soft_target_that_were_served(tmp_path):
+    """The first day's record is gone, so only the second day's own lines can tell what was remembered."""
+    model, kinds = Witness(), {"limit": False, "soft": True}
+    for period in ("first", "second"):
+        with service(tmp_path, model, record_dir=tmp_path / period) as client:
+            served = {
+                name: play(client, model, name, False, period, soft_target=soft)[0]
+                for name, soft in kinds.items()
+            }
+    prepare([tmp_path / "second"], tmp_path / "dataset")
+    dataset = with_logged_memory(load_dataset(tmp_path / "dataset"))
+    learnt = logged_episodes(dataset).states
+    for row, name in enumerate(dataset.groups[0].campaign_ids):
+        assert len(served[name]) > 25
+        for step, states in served[name].items():
+            assert states[-1, INDEX["remembered"]] > 0 and states[-1, INDEX["soft_target"]] == kinds[name]
+            np.testing.assert_allclose(learnt[row, step], states[-1], atol=1e-4)
+
+
+@pytest.mark.parametrize("memory", ["AAAA", "not base64"])
+def test_a_damaged_memory_is_refused_with_its_row(tmp_path, memory):
+    with service(tmp_path) as client:
+        for step in (0, 1):
+            Campaign(client, "shoes").bid(step)
+    (path,) = (tmp_path / "decisions").iterdir()
+    first, second = map(json.loads, path.read_text().splitlines())
+    path.write_text(f"{json.dumps(first | {'memory': memory})}\n{json.dumps(second)}\n")
+    with pytest.raises(SegbError, match=r"1, column memory: found .* bytes in base64"):
+        prepare([path.parent], tmp_path / "dataset")
 
 
 def test_the_latest_period_is_known_by_its_time_and_only_a_whole_one_is_finished(tmp_path):

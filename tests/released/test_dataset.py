@@ -8,6 +8,7 @@ from segb.bidding.records import Field
 from segb_training.data.load import SENT
 from segb_training.data.stored import load_dataset
 from segb_training.data.tables import STEP_TOTALS
+from segb_training.ingest.prepare import prepare
 from tests.commands import segb
 from tests.released import V1
 
@@ -36,6 +37,15 @@ def test_every_stored_step_is_loaded(name):
         loaded = {column: group.table[index, row["step"], Field[column.upper()]] for column in columns}
         loaded |= {column: group.sent[index, row["step"], SENT[column]] for column in SENT.keys() & row}
         np.testing.assert_equal(loaded, {key: np.nan if row[key] is None else row[key] for key in loaded})
+
+
+def test_the_decision_record_gives_the_periods_that_it_did(tmp_path):
+    prepare([V1 / "decisions"], tmp_path)
+    then = load_dataset(V1 / "decisions-dataset")
+    for ours, theirs in zip(load_dataset(tmp_path).groups, then.groups, strict=True):
+        np.testing.assert_array_equal(ours.table, theirs.table)
+        np.testing.assert_array_equal(ours.sent, theirs.sent)
+        assert ours.priors is None
 
 
 def test_every_stored_landscape_is_loaded():

@@ -49,7 +49,7 @@ class MarketData:
     def _loaded(self, part: int, before: StoredDataset | None = None) -> Dataset:
         """The paper's game has a soft target."""
         loaded = self.stored[part].just_before(before) if before else self.stored[part].load()
-        return loaded.map(lambda periods: periods.with_soft_target(True))
+        return loaded.with_soft_target()
 
     def validate(self, bidder: Bidder) -> float:
         with same_luck():

@@ -11,6 +11,8 @@ from segb_training.data.database import Connection, first_row, literal
 from segb_training.data.limits import LARGEST, MOST_STEPS
 from segb_training.data.tables import (
     LANDSCAPES_FILE,
+    MEMORY,
+    MEMORY_BYTES,
     OPTIONAL_STEP_COLUMNS,
     STEPS_FILE,
     check_format,
@@ -18,7 +20,15 @@ from segb_training.data.tables import (
 
 OUTCOMES = ("wins", "cost", "expected_conversions")
 REQUIRED = ("step", "budget", "target_cpa", "opportunities", "pvalue_sum")
-OPTIONAL = ("steps", "multiplier", *OUTCOMES, "conversions", "bid_sum", "price_sum", *OPTIONAL_STEP_COLUMNS)
+OPTIONAL = (
+    "steps",
+    "multiplier",
+    *OUTCOMES,
+    "conversions",
+    "bid_sum",
+    "price_sum",
+    *(name for name in OPTIONAL_STEP_COLUMNS if name != MEMORY),
+)
 CURVE = ("step", "multiplier", *OUTCOMES)
 STEP_FAULTS = {
     "target_cpa = 0": "column target_cpa is 0",
@@ -27,11 +37,13 @@ STEP_FAULTS = {
     "multiplier IS NOT NULL AND cost + expected_conversions IS NULL": (
         "a multiplier has no cost or expected_conversions"
     ),
+    "soft_target NOT IN (0, 1)": "column soft_target is neither true nor false",
+    f"octet_length({MEMORY}) != {MEMORY_BYTES}": f"column {MEMORY} does not hold {MEMORY_BYTES} bytes",
 }
 
 
 def open_steps(connection: Connection, folder: Path) -> list[str]:
-    """The view `steps`, and the names of the columns that the files really have."""
+    """The view `steps`, and the names of the columns of numbers that the files really have."""
     if not (folder / STEPS_FILE).exists():
         raise SegbError(f"{folder} is not a dataset: it has no {STEPS_FILE}. `segb prepare` makes one.")
     return _open(connection, "steps", folder / STEPS_FILE, REQUIRED, OPTIONAL)
@@ -89,7 +101,8 @@ def _open(
             for name in (*required, *optional)
         )
         ids = "campaign_id::VARCHAR AS campaign_id, period_id::VARCHAR AS period_id"
-        columns = f"filename, file_row_number + 1 AS file_row, {ids}, {numbers}"
+        memory = f"try_cast({MEMORY if MEMORY in present else 'NULL'} AS BLOB) AS {MEMORY}"
+        columns = f"filename, file_row_number + 1 AS file_row, {ids}, {numbers}, {memory}"
         connection.execute(f"CREATE VIEW {view} AS SELECT {columns} FROM {source}")
         if not first_row(connection, f"FROM {view}"):
             raise SegbError(f"{path} has no rows.")

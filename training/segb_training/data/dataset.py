@@ -25,6 +25,9 @@ class Dataset:
     def period_ids(self) -> list[str]:
         return sorted_naturally(np.concatenate([group.period_ids for group in self.groups]))
 
+    def with_soft_target(self) -> "Dataset":
+        return self.map(lambda periods: periods.with_soft_target(True))
+
     def map(self, change: Callable[[Periods], Periods]) -> "Dataset":
         return Dataset(tuple(change(group) for group in self.groups))
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from segb.bidding.prior import NO_PRIOR
 from segb.bidding.records import TOTALS, Field, Floats
 from segb.errors import SegbError
 from segb_training.data import checks
@@ -18,6 +19,7 @@ from segb_training.data.periods import Indices, Landscapes, Periods, blank_table
 from segb_training.data.tables import (
     FORECASTS,
     LANDSCAPES_FILE,
+    MEMORY,
     SENT_TOTALS,
     STEP_COLUMNS,
     STEP_TOTALS,
@@ -47,10 +49,11 @@ def load_periods(folder: Path, keys: Columns, with_landscapes: bool) -> Dataset:
         steps = list(_by_period(connection, "step_rows", present, count))
         if not all(len(rows["step"]) for rows in steps):
             raise SegbError(f"{folder} has changed since it was opened.")
+        priors = _load_priors(connection)
         curves = _load_curves(connection, folder, keys) if with_landscapes else None
     kinds = keys["length"] * 2 + keys["wins_only"]
     return Dataset(
-        tuple(_group(keys, np.flatnonzero(kinds == kind), steps, curves) for kind in np.unique(kinds))
+        tuple(_group(keys, np.flatnonzero(kinds == kind), steps, priors, curves) for kind in np.unique(kinds))
     )
 
 
@@ -82,6 +85,14 @@ def _by_period(connection: Connection, table: str, names: Sequence[str], count: 
         """).fetchnumpy()
         for start, stop in pairwise(np.searchsorted(columns["period"], periods)):
             yield {name: columns[name][start:stop] for name in names}
+
+
+def _load_priors(connection: Connection) -> dict[int, Floats]:
+    """By period, those that a server recorded."""
+    stored = connection.execute(
+        f"SELECT period, arg_min({MEMORY}, step) FROM step_rows WHERE {MEMORY} IS NOT NULL GROUP BY period"
+    ).fetchall()
+    return {period: np.frombuffer(prior, "<f4").astype(np.float64) for period, prior in stored}
 
 
 def _load_curves(connection: Connection, folder: Path, keys: Columns) -> list[Curves]:
@@ -121,7 +132,11 @@ def _on_one_grid(rows: Columns, length: int) -> Curves:
 
 
 def _group(
-    keys: Columns, members: Indices, steps: Sequence[Columns], curves: Sequence[Curves] | None
+    keys: Columns,
+    members: Indices,
+    steps: Sequence[Columns],
+    priors: dict[int, Floats],
+    curves: Sequence[Curves] | None,
 ) -> Periods:
     length = int(keys["length"][members[0]])
     table = blank_table(len(members), length)
@@ -135,6 +150,8 @@ def _group(
         in_force = np.maximum(np.searchsorted(logged, np.arange(length), side="right") - 1, 0)
         table[index, :, Field.BUDGET] = rows["budget"][in_force]
         table[index, :, Field.TARGET_CPA] = rows["target_cpa"][in_force]
+        if "soft_target" in rows:
+            table[index, :, Field.SOFT_TARGET] = rows["soft_target"][in_force] == 1
         if sent is not None:
             for name in sent_names:
                 sent[index, logged, SENT[name]] = rows[name]
@@ -146,6 +163,7 @@ def _group(
         landscapes=_landscapes([curves[member] for member in members]) if curves else None,
         wins_only=bool(keys["wins_only"][members[0]]),
         sent=sent,
+        priors=np.array([priors.get(member, NO_PRIOR) for member in members.tolist()]) if priors else None,
     )
 
 

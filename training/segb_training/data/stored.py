@@ -77,6 +77,12 @@ class StoredDataset:
 
     def just_before(self, later: "StoredDataset") -> Dataset:
         """The periods that the campaigns of `later` would remember: the latest of each."""
+        if shared := self._names() & later._names():
+            campaign, period = min(shared)
+            raise SegbError(
+                f"Period {period!r} of campaign {campaign!r} is in the warm-up, and is to be scored. "
+                "A warm-up holds earlier periods only."
+            )
         rank = {name: place for place, name in enumerate(sorted_naturally(self.keys["period_id"]))}
         rows = np.flatnonzero(np.isin(self.keys["campaign_id"], later.keys["campaign_id"]))
         seen, kept = Counter[str](), []
@@ -100,6 +106,9 @@ class StoredDataset:
                 with path.open("rb") as file:
                     digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
+
+    def _names(self) -> set[tuple[str, str]]:
+        return set(zip(self.keys["campaign_id"], self.keys["period_id"], strict=True))
 
     def _parts(self, most: int, seed: int) -> list[Indices]:
         """Parts of even size, each in the dataset's own order. They take campaigns at random, and keep

@@ -9,12 +9,13 @@ from typing import Any
 import duckdb
 from numpy.typing import NDArray
 
+from segb.bidding.prior import PRIOR_SIZE
 from segb.bidding.records import FIELD_NAMES, FORECAST, TOTALS
 from segb.errors import SegbError
 from segb_training.data.database import Connection, create_table, first_row, scratch_database
 from segb_training.data.outputs import claim
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which added `soft_target` and `served_memory`
 FORMAT_KEY = "segb_format_version"
 STEPS_FILE = "steps.parquet"
 LANDSCAPES_FILE = "landscapes.parquet"
@@ -24,6 +25,8 @@ QUIET_END = 1 / 8  # of a period. A longer run of missing last rows is a log cut
 SENT_TOTALS = FIELD_NAMES[TOTALS]
 STEP_TOTALS = [name for name in SENT_TOTALS if name != "matured_expected_conversions"]
 FORECASTS = FIELD_NAMES[FORECAST]
+MEMORY = "served_memory"  # on a period's first row: its prior, as little-endian float32
+MEMORY_BYTES = 4 * PRIOR_SIZE
 
 KEY_COLUMNS = {"campaign_id": "VARCHAR", "period_id": "VARCHAR", "step": "INTEGER"}
 STEP_COLUMNS = KEY_COLUMNS | {
@@ -43,7 +46,9 @@ STEP_COLUMNS = KEY_COLUMNS | {
 # These are written only where they hold something.
 OPTIONAL_STEP_COLUMNS = {
     "wins_only": "BOOLEAN",
+    "soft_target": "BOOLEAN",
     "asked_at": "DOUBLE",
+    MEMORY: "BLOB",
     **dict.fromkeys([*FORECASTS, *(f"sent_{name}" for name in SENT_TOTALS)], "DOUBLE"),
 }
 LANDSCAPE_COLUMNS = KEY_COLUMNS | {
@@ -104,15 +109,15 @@ def write_tables(connection: Connection, out: Path, *, with_landscapes: bool) ->
 
 
 def check_format(connection: Connection, parquet_glob: str) -> None:
-    """Refuse files of another format version. Files that state none are version 1."""
+    """Refuse files of a later format version. Files that state none are version 1."""
     rows = connection.execute(
         "SELECT file_name, decode(value) FROM parquet_kv_metadata($files) WHERE key = encode($key)",
         {"files": parquet_glob, "key": FORMAT_KEY},
     ).fetchall()
     for file, version in rows:
-        if version != str(FORMAT_VERSION):
+        if version not in map(str, range(1, FORMAT_VERSION + 1)):
             raise SegbError(
-                f"{file} has dataset format {version}, and this segb reads format {FORMAT_VERSION}. "
+                f"{file} has dataset format {version}, and this segb reads formats 1 to {FORMAT_VERSION}. "
                 "Upgrade segb, or prepare the dataset again."
             )
 

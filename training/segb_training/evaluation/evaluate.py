@@ -54,14 +54,13 @@ def run_trials(
     `before_each` is called whenever a bidder must start with no memory."""
     if not dataset.has_landscapes or (warm_up and not warm_up.has_landscapes):
         raise SegbError("Replay needs landscapes, and this dataset has none: its logs held no prices.")
+    if soft_target:
+        dataset, warm_up = dataset.with_soft_target(), warm_up and warm_up.with_soft_target()
     campaign_ids = np.concatenate([group.campaign_ids for group in dataset.groups])
     trials = []
     for scale in budget_scales:
         earlier, staged = (
-            [
-                stage(scenario, group.scaled(Field.BUDGET, scale).with_soft_target(soft_target))
-                for group in groups
-            ]
+            [stage(scenario, group.scaled(Field.BUDGET, scale)) for group in groups]
             for groups in (warm_up.groups if warm_up else (), dataset.groups)
         )
         replays = {}

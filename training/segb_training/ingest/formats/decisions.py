@@ -1,7 +1,8 @@
 """The service's record of its decisions, to the steps table.
 
 A step's outcome is the growth in the running totals from its request to the next one. The request's own
-totals, as believed, are kept too in the `sent_` columns, so that the served features can be made again.
+totals, as believed, are kept too in the `sent_` columns, as is the period's memory, so that the served
+features can be made again.
 """
 
 from itertools import pairwise
@@ -15,13 +16,14 @@ from segb.storage.history import REPLAY_PREFIX
 from segb.storage.record_lines import FORMAT_VERSION
 from segb_training.data.database import first_row
 from segb_training.data.limits import MOST_STEPS
-from segb_training.data.tables import FORECASTS, SENT_TOTALS, STEP_TOTALS
+from segb_training.data.tables import FORECASTS, MEMORY, MEMORY_BYTES, SENT_TOTALS, STEP_TOTALS
 from segb_training.ingest.reading.columns import (
     AMOUNT,
     FLAG,
     POSITIVE,
     TEXT,
     Column,
+    Kind,
     LogFormat,
     Rule,
     whole_number,
@@ -30,6 +32,12 @@ from segb_training.ingest.reading.logs import Logs
 
 LATEST_START = 0.25  # of a period. More than that, spread evenly, would be traffic that never was
 _READ_FOR_RESETS = ("step", "steps", "budget", *SENT_TOTALS)
+_PRIOR = Kind(
+    "VARCHAR",
+    "{text}",
+    f"octet_length(try(from_base64({{value}}))) = {MEMORY_BYTES}",
+    f"{MEMORY_BYTES} bytes in base64",
+)
 
 DECISIONS = LogFormat(
     "decision records",
@@ -42,7 +50,9 @@ DECISIONS = LogFormat(
         Column("revision", AMOUNT, required=False),
         Column("budget", AMOUNT),
         Column("target_cpa", POSITIVE),
+        Column("soft_target", FLAG, required=False),
         Column("multiplier", AMOUNT),
+        Column("memory", _PRIOR, required=False),
         *(Column(name, AMOUNT, required=False) for name in (*SENT_TOTALS, *FORECASTS)),
     ),
     (Rule(f"segb_record > {FORMAT_VERSION}", "segb_record", "a later segb wrote this record. Upgrade segb"),),
@@ -82,14 +92,20 @@ def add_tables(logs: Logs) -> None:
         ), spans AS (
             SELECT *, lag(step, 1, 0) OVER period AS since, {", ".join(gains)} FROM restated
             WINDOW period AS (PARTITION BY campaign_id, period_id ORDER BY step)
+        ), priors AS (
+            SELECT campaign_id, period_id, from_base64(arg_max(memory, (recorded, answered_at))) AS prior
+            FROM records WHERE memory IS NOT NULL GROUP BY ALL
         )
         SELECT requests.campaign_id, requests.period_id, at_step AS step, requests.steps,
             coalesce(opening.answered_at, requests.answered_at) AS asked_at,
             coalesce(opening.budget, requests.budget) AS budget,
             coalesce(opening.target_cpa, requests.target_cpa) AS target_cpa,
+            coalesce(opening.soft_target, requests.soft_target) AS soft_target,
+            if(at_step = 0, prior, NULL) AS {MEMORY},
             coalesce(gained_bid_sum / nullif(gained_pvalue_sum, 0), opening.multiplier) AS multiplier,
             {", ".join([*shares, *asked])}
         FROM (SELECT *, unnest(range(since, step)) AS at_step FROM spans) AS requests
+            LEFT JOIN priors USING (campaign_id, period_id)
             LEFT JOIN main.requests AS opening
             ON opening.campaign_id = requests.campaign_id AND opening.period_id = requests.period_id
                 AND opening.step = since
