@@ -5,12 +5,13 @@ won, so a wrong power only slows a correction. The prior tells how much traffic 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from segb.bidding.prior import Known, usual_until
 from segb.bidding.records import Field, Floats
-from segb.bidding.timeline import TICKS, TYPICAL_SHADING, Timeline, Total
+from segb.bidding.timeline import TICKS, TYPICAL_SHADING, Timeline, Total, gains
 
 POWERS = (1.0, 3.5)  # the least and the most
 CPA_GROWTH = 1.05  # in logs, for each log of the multiplier, while little of the traffic is won
@@ -19,7 +20,7 @@ FADE_TICKS = (6.0, 48.0)  # in which evidence fades by e: in a steady market, an
 FIRST_FADE_TICKS = 12.0  # without a prior
 STALE_TICKS = 6  # for which totals that stand still may be waiting for a refresh
 LARGEST_MOVE = 1.5  # from the anchor, in logs
-SEARCH = np.linspace(0, 1, 9)
+NEWTON_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -40,54 +41,55 @@ class Curve:
 
     def at(self, log_multiplier: Floats) -> tuple[Floats, Floats]:
         """The rest of the period's cost and value."""
-        gain = _logistic(_logit(self.share) + self.power * (log_multiplier - self.anchor)) / self.share
+        gain = _logistic(self._log_odds + self.power * (log_multiplier - self.anchor)) / self.share
         return self._cost * gain**self._cost_power, self._value * gain
 
     def for_budget(self, budget: Floats) -> Floats:
         """The multiplier that just spends it."""
         return self._multiplier(
-            np.log(np.maximum(budget - self.spent, 1e-300) / self._cost) / self._cost_power
+            (np.maximum(budget - self.spent, 1e-300) / self._cost) ** (1 / self._cost_power)
         )
 
     def for_target(self, target: Floats) -> Floats:
         """The highest multiplier that ends the period at this CPA, or else that ends nearest to it."""
-        power, slack, worth = self._cost_power, target * self.won - self.spent, target * self._value
-        ahead, behind = np.maximum(slack, 1e-300), np.maximum(-slack, 0)
-        # In the log of the value won against the anchor's. Up to `low`, each further win adds to the slack.
-        low = np.log(worth / (power * self._cost)) / (power - 1)
-        high = np.maximum(low + np.log(2 * power) / (power - 1), np.log(2 * ahead / self._cost) / power)
-        for _ in range(2):
-            tried = low + SEARCH.reshape(-1, *[1] * low.ndim) * (high - low)
-            excess = np.log((self._cost * np.exp(power * tried) + behind) / (worth * np.exp(tried) + ahead))
-            within = np.minimum((excess[1:] <= 0).sum(axis=0), len(SEARCH) - 2)
-            width = (high - low) / (len(SEARCH) - 1)
-            low, high = low + within * width, low + (within + 1) * width
-        under, over = np.take_along_axis(excess, np.stack([within, within + 1]), axis=0)
-        return self._multiplier(
-            low + width * np.clip(np.nan_to_num(under / (under - over)), 0, 1) * (under < 0)
-        )
+        power, worth = self._cost_power, target * self._value
+        # The value won, against the anchor's, up to which each further win adds to the slack.
+        turn = (worth / (power * self._cost)) ** (1 / (power - 1))
+        slack = (target * self.won - self.spent) / (worth * turn)
+        # Newton's method for `further` times that value: further^power / power - further = slack.
+        further, bend, rest = 2.4 + (power * np.maximum(slack, 0)) ** (1 / power), power - 1, 1 - 1 / power
+        for _ in range(NEWTON_STEPS):
+            slope = further**bend
+            further = (rest * slope * further + slack) / (slope - 1)
+        return self._multiplier(turn * np.where(slack > -rest, further, 1))
 
-    @property
+    @cached_property
+    def _log_odds(self) -> Floats:
+        return _logit(self.share)
+
+    @cached_property
     def _value(self) -> Floats:
         return self.traffic * self.share
 
-    @property
+    @cached_property
     def _cost(self) -> Floats:
         return self._value * self.shading * np.exp(self.anchor)
 
-    @property
+    @cached_property
     def _cost_power(self) -> Floats:
         return 1 + CPA_GROWTH / self.power
 
-    def _multiplier(self, log_gain: Floats) -> Floats:
-        share = np.minimum(self.share * np.exp(log_gain), np.maximum(SHARES[1], self.share))
-        move = (_logit(share) - _logit(self.share)) / self.power
-        return np.asarray(self.anchor + np.clip(np.nan_to_num(move), -LARGEST_MOVE, LARGEST_MOVE))
+    def _multiplier(self, gain: Floats) -> Floats:
+        share = np.minimum(self.share * gain, np.maximum(SHARES[1], self.share))
+        move = (_logit(share) - self._log_odds) / self.power
+        return np.asarray(
+            self.anchor + np.where(np.isnan(move), 0, _within(move, -LARGEST_MOVE, LARGEST_MOVE))
+        )
 
 
 def power_for(shading: Floats, share: Floats) -> Floats:
     """In a second-price auction, the nearer prices lie to the bid, the more a higher bid wins."""
-    return np.asarray(np.clip(shading / np.maximum(1 - shading, 0.01) / np.sqrt(1 - share), *POWERS))
+    return _within(shading / np.maximum(1 - shading, 0.01) / np.sqrt(1 - share), *POWERS)
 
 
 @np.errstate(all="ignore")
@@ -96,7 +98,7 @@ def fit_curve(records: Floats, priors: Floats, timeline: Timeline, ticks: slice,
     known = priors.T[: len(Known), :, None]
     has_prior = known[Known.MULTIPLIER] > 0
     running = timeline.running
-    time, gained = running[..., Total.TIME], np.diff(running, axis=1, prepend=0.0)
+    time, gained = running[..., Total.TIME], gains(running)
     usual, dear = usual_until(priors, time)
 
     # Recent evidence, as running sums whose terms grow with time.
@@ -108,17 +110,17 @@ def fit_curve(records: Floats, priors: Floats, timeline: Timeline, ticks: slice,
     offered, bids, value = (
         gained[..., total] for total in (Total.BID_PVALUE_SUM, Total.BID_SUM, Total.EXPECTED_CONVERSIONS)
     )
-    dearness = np.diff(dear, prepend=0.0) / np.maximum(np.diff(usual, prepend=0.0), 1e-9)
+    dearness = gains(dear) / np.maximum(gains(usual), 1e-9)
     winning_bids = value * bids / np.maximum(offered, 1e-300)
-    terms = np.stack(
-        [offered, bids, value, offered * dearness, gained[..., Total.COST], winning_bids], axis=2
-    )
-    recent = (terms * np.exp(time * TICKS / fade)[..., None]).cumsum(axis=1)
+    terms = np.array([offered, bids, value, offered * dearness, gained[..., Total.COST], winning_bids])
+    recent = (terms * np.exp(time * TICKS / fade)).cumsum(axis=2)
     changed_at = np.maximum.accumulate(time * (gained[..., Total.OPPORTUNITIES] > 0), axis=1)
-    *sums, changed_at = timeline.at_ticks(np.dstack([recent, changed_at]), ticks).transpose(2, 0, 1)
+    sums = np.concatenate([recent, changed_at[None]])
+    sums = timeline.at_ticks(sums.transpose(1, 2, 0), ticks).transpose(2, 0, 1)
     now = timeline.totals[:, ticks].transpose(2, 0, 1)
     time, traffic = now[Total.TIME], now[Total.PVALUE_SUM]
-    offered, bids, value, dear_offered, cost, winning_bids = sums * np.exp(-changed_at * TICKS / fade)
+    changed_at = sums[-1]
+    offered, bids, value, dear_offered, cost, winning_bids = sums[:-1] * np.exp(-changed_at * TICKS / fade)
 
     # Totals that stand still tell nothing new, so the rest begins where they last moved.
     stale = np.where(traffic > 0, np.minimum(time - changed_at, STALE_TICKS / TICKS), 0)
@@ -132,9 +134,9 @@ def fit_curve(records: Floats, priors: Floats, timeline: Timeline, ticks: slice,
     budget, log_target = records[:, -1:, Field.BUDGET], np.log(target)[:, None]
     shading_weight = np.where(has_prior, known[Known.SHADING_WEIGHT], 0) + 0.003 * budget
     usual_shading = np.where(has_prior, known[Known.SHADING], 1 / TYPICAL_SHADING)
-    shading = np.clip((cost + shading_weight) / (winning_bids + shading_weight / usual_shading), 0.02, 1.5)
+    shading = _within((cost + shading_weight) / (winning_bids + shading_weight / usual_shading), 0.02, 1.5)
     has_bid = offered > 0
-    own_share = np.clip(np.where(has_bid, value / offered, 0.5), SHARES[0], 0.995)
+    own_share = _within(np.where(has_bid, value / offered, 0.5), SHARES[0], 0.995)
     own_anchor = np.where(
         has_bid, np.log(bids / offered) + rest_dearness - dear_offered / offered, log_target
     )
@@ -155,6 +157,11 @@ def fit_curve(records: Floats, priors: Floats, timeline: Timeline, ticks: slice,
         surprise=np.where(has_bid, (own_odds - usual_odds) / power - (own_anchor - usual_anchor), 0),
         stale_ticks=stale * TICKS,
     )
+
+
+def _within(values: Floats, low: float, high: float) -> Floats:
+    """np.clip takes three times as long on a small batch."""
+    return np.minimum(np.maximum(values, low), high)
 
 
 def _logit(share: Floats) -> Floats:

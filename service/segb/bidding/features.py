@@ -21,6 +21,7 @@ RECENT_TICKS = 4
 WINDOWS = ("last", "recent", "all")  # the last tick, the last RECENT_TICKS, and the period so far
 TARGET_TOLERANCE = 1.03  # x the target: the CPA at which the curve may end before a guardrail steps in
 _TARGETS = np.array([1, TARGET_TOLERANCE])[:, None, None]
+_TICK_ENDS = np.array([0, 1 / TICKS])[:, None, None]
 
 
 class Signals:
@@ -53,7 +54,7 @@ class Signals:
         self.pace = (self.budget_left + 0.002) / (self.time_left + 0.002)
         self.slack = self.value[2] - self.cost[2]  # what the target still allows to be spent for nothing
 
-        self.soft = np.broadcast_to(records[:, -1:, Field.SOFT_TARGET] == 1, self.slack.shape)
+        self.soft = (records[:, -1:, Field.SOFT_TARGET] == 1).repeat(len(back), axis=1)
         self.curve = curve = fit_curve(records, priors, timeline, slice(RECENT_TICKS, None), target)
         self.log_target = np.log(target)[:, None]
         self.for_budget = curve.for_budget(budget)
@@ -63,12 +64,12 @@ class Signals:
         self.rest_cost, self.rest_value = curve.at(self.reference)
         self.rest_cost, self.rest_value = self.rest_cost / budget, self.rest_value * in_budgets
 
-        self.known = np.broadcast_to(priors.T[: len(Known), :, None], (len(Known), *self.slack.shape))
+        self.known = priors.T[: len(Known), :, None].repeat(len(back), axis=2)
         self.usual_worth = self.known[Known.TRAFFIC] * in_budgets
         self.usual_mean_worth = self.usual_worth / self.known[Known.OPPORTUNITIES]
         self.usual_price = self.known[Known.PRICE] / budget
-        coming = usual_until(priors, self.time[2] + 1 / TICKS)[0] - usual_until(priors, self.time[2])[0]
-        self.usual_coming_worth = self.usual_worth * coming * TICKS
+        (begin, end), _ = usual_until(priors, self.time[2] + _TICK_ENDS)
+        self.usual_coming_worth = self.usual_worth * (end - begin) * TICKS
 
 
 Formula = Callable[[Signals], Floats | Flags]

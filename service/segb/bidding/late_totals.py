@@ -3,6 +3,7 @@
 import numpy as np
 
 from segb.bidding.records import MAX_AMOUNT, Field, Flags, Floats
+from segb.bidding.timeline import gains
 
 OUTCOMES = slice(Field.WINS, Field.EXPECTED_CONVERSIONS + 1)  # wins, cost and value, which move together
 MARGIN = 1.05  # on spend not yet reported
@@ -12,7 +13,7 @@ LUMPY_SCATTER, LEAST_REPORTS = 0.5, 3
 
 def fill_late_totals(records: Floats) -> tuple[Floats, Flags]:
     """The records with late wins, value and cost estimated; and whose present cost is an estimate."""
-    moved = np.diff(records[..., OUTCOMES], axis=1, prepend=0.0) != 0
+    moved = gains(records[..., OUTCOMES]) != 0
     late = ((moved[..., 0] != moved[..., 1]) | (moved[..., 0] != moved[..., 2])).any(axis=1)
     if not late.any():
         return records, late
@@ -35,7 +36,7 @@ def _filled(records: Floats) -> Floats:
 
     # Cost follows the sum of the winning bids. Until it is reported, it is taken to be all of that.
     served = np.roll(records[..., Field.MULTIPLIER], 1, axis=1)
-    bids = (np.where(served > 0, served, target) * np.maximum(np.diff(value, prepend=0.0), 0)).cumsum(axis=1)
+    bids = (np.where(served > 0, served, target) * np.maximum(gains(value), 0)).cumsum(axis=1)
     estimate = _follow(cost, bids, np.ones_like(target), MARGIN)
     records[..., Field.COST] = np.where(_is_lumpy(cost, bids)[:, None], cost, estimate)
     return records
@@ -53,13 +54,13 @@ def _follow(total: Floats, leader: Floats, first_ratio: Floats, margin: float = 
 
 def _is_lumpy(cost: Floats, bids: Floats) -> Flags:
     reported, led = _reports(cost, bids)
-    expected = np.diff(led, prepend=0.0) * cost[:, -1:] / led[:, -1:]
-    missed = np.diff(cost, prepend=0.0) - expected
+    expected = gains(led) * cost[:, -1:] / led[:, -1:]
+    missed = gains(cost) - expected
     scatters = (missed**2).sum(axis=1) > LUMPY_SCATTER**2 * (expected**2).sum(axis=1)
     return np.asarray(scatters & (reported.sum(axis=1) >= LEAST_REPORTS))
 
 
 def _reports(total: Floats, leader: Floats) -> tuple[Flags, Floats]:
     """Where the total moved, and where its leader stood at the latest such record."""
-    reported = np.diff(total, prepend=0.0) != 0
+    reported = gains(total) != 0
     return reported, np.maximum.accumulate(leader * reported, axis=1)

@@ -36,6 +36,7 @@ class Known(IntEnum):
 TRAFFIC_SHAPE = slice(len(Known), len(Known) + TICKS)
 DEARNESS = slice(TRAFFIC_SHAPE.stop, TRAFFIC_SHAPE.stop + TICKS)
 PRIOR_SIZE = DEARNESS.stop
+_STARTS = np.array([TRAFFIC_SHAPE.start, DEARNESS.start])
 
 NO_PRIOR = np.zeros(PRIOR_SIZE)
 NO_PRIOR[Known.TRAFFIC : Known.SHADING + 1] = np.nan
@@ -43,16 +44,14 @@ NO_PRIOR[TRAFFIC_SHAPE] = np.arange(1, TICKS + 1, dtype=np.float32) / TICKS
 
 
 def no_priors(count: int) -> Floats:
-    return np.broadcast_to(NO_PRIOR, (count, PRIOR_SIZE))
+    return NO_PRIOR[None].repeat(count, axis=0)
 
 
 def usual_until(priors: Floats, time: Floats) -> tuple[Floats, Floats]:
-    """Both running sums at shares of the period, `time` [campaigns, times]."""
-    sums = np.zeros((2, len(priors), TICKS + 1))
-    sums[0, :, 1:], sums[1, :, 1:] = priors[:, TRAFFIC_SHAPE], priors[:, DEARNESS]
+    """Both running sums at shares of the period, `time` [..., campaigns, times]."""
     place = np.minimum(time, 1) * TICKS
     tick = np.minimum(place.astype(np.intp), TICKS - 1)
-    rows = np.arange(len(priors))[:, None]
-    low = sums[:, rows, tick]
-    traffic, dearness = low + (place - tick) * (sums[:, rows, tick + 1] - low)
+    at = np.arange(0, priors.size, PRIOR_SIZE)[:, None] + np.add.outer(_STARTS, tick)
+    low = priors.take(at - 1) * (tick > 0)
+    traffic, dearness = low + (place - tick) * (priors.take(at) - low)
     return traffic, dearness

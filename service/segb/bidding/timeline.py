@@ -60,6 +60,13 @@ class Timeline:
         return np.asarray(low + self._share[:, ticks, None] * (high - low))
 
 
+def gains(running: Floats) -> Floats:
+    """What each record added to running sums, [campaigns, records, ...]. It is quicker than np.diff."""
+    gained = running.copy()
+    gained[:, 1:] -= running[:, :-1]
+    return gained
+
+
 def _running_totals(records: Floats) -> Floats:
     totals = np.zeros((*records.shape[:2], len(Total)))
     totals[..., Total.TIME] = records[..., Field.STEP] / records[..., Field.STEPS]
@@ -70,13 +77,13 @@ def _running_totals(records: Floats) -> Floats:
 
     _restate(totals)
 
-    gained = np.diff(totals, axis=1)
+    gained = gains(totals)[:, 1:]
     pvalues, cost = gained[..., Total.PVALUE_SUM], gained[..., Total.COST]
     expected = gained[..., Total.EXPECTED_CONVERSIONS]
     # What was bid: the engine's own sum, else the served multiplier, else a guess from the CPA paid.
     guess = np.where(expected > 0, TYPICAL_SHADING * cost / np.maximum(expected, 1e-300), 0.0)
     served = records[:, :-1, Field.MULTIPLIER]
-    reported = np.diff(records[..., Field.BID_SUM], axis=1)
+    reported = gains(records[..., Field.BID_SUM])[:, 1:]
     bids = np.where(reported >= 0, reported, np.where(served >= 0, served, guess) * pvalues) * (pvalues > 0)
     totals[:, 1:, Total.BID_SUM] = bids.cumsum(axis=1)
     totals[:, 1:, Total.BID_PVALUE_SUM] = (pvalues * (bids > 0)).cumsum(axis=1)

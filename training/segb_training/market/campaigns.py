@@ -24,7 +24,7 @@ class Memories:
     def live_through(self, periods: Periods, play: Callable[[Indices, Periods], Floats]) -> Floats:
         """`play` gets the rows of each turn and their periods, with their priors, and gives their closed
         histories. Returns all the priors."""
-        priors, nothing = no_priors(len(periods)).copy(), Memory.empty(1)
+        priors, nothing = no_priors(len(periods)), Memory.empty(1)
         for rows in turns(periods):
             turn = periods.take(rows)
             campaigns, names = turn.campaign_ids.tolist(), turn.period_ids.tolist()
