@@ -32,7 +32,9 @@ class Changes(nn.Module):
     def unchanged(self, states: Tensor) -> Tensor:
         """The plan in which nothing changes, and the response curve is right."""
         present = states.index_select(-1, self.columns)
-        return nn.functional.pad(present, (0, len(OUTLOOK))) if self.size > len(PLANNED) else present
+        if self.size == len(PLANNED):
+            return present
+        return torch.cat([present, 0 * states[..., : len(OUTLOOK)]], dim=-1)  # CUDA may lack ONNX's Pad
 
     def encode(self, states: Tensor, following: Tensor) -> Tensor:
         """Most steps change little and a few change a lot, so the tails are drawn in."""
