@@ -20,7 +20,7 @@ def sample_histories(count: int) -> Floats:
     request = np.full((count, len(Field)), np.nan)
     request[:, Field.STEPS], request[:, Field.TARGET_CPA] = STEPS, target
     request[:, Field.BUDGET] = STEPS * volume * pvalue * target * between(0.01, 0.3)
-    request[:, Field.OPPORTUNITIES : Field.PVALUE_SUM + 1] = 0
+    request[:, Field.OPPORTUNITIES : Field.PVALUE_SUM + 1] = request[:, Field.SOFT_TARGET] = 0
     records = np.empty((count, STEPS, len(Field)))
     for step in range(STEPS):
         request[:, Field.STEP] = step

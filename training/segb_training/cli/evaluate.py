@@ -82,6 +82,9 @@ def evaluate(
     stored = StoredDataset.open(dataset)
     earlier, stored = stored.split() if validation else (None, stored)
     earlier = StoredDataset.open(warm_up) if warm_up else earlier
+    if earlier and (shared := earlier.names & stored.names):
+        campaign, period = min(shared)
+        raise SegbError(f"--warm-up must hold earlier periods only. Both have {period!r} of {campaign!r}.")
     sample = stored.sample(most)
     periods, remembered = sample.load(), earlier.just_before(sample) if earlier else None
     if len(periods) < len(stored):

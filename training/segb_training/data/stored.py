@@ -53,6 +53,11 @@ class StoredDataset:
     def finished(self) -> Flags:
         return np.asarray(self.keys["logged_steps"] == self.keys["length"])
 
+    @property
+    def names(self) -> set[tuple[str, str]]:
+        """Each period's campaign id and period id."""
+        return set(zip(self.keys["campaign_id"], self.keys["period_id"], strict=True))
+
     def take(self, rows: Flags | Indices) -> "StoredDataset":
         return replace(self, keys={name: values[rows] for name, values in self.keys.items()})
 
@@ -76,20 +81,19 @@ class StoredDataset:
         return self.take(self._parts(most, seed=0)[0])
 
     def just_before(self, later: "StoredDataset") -> Dataset:
-        """The periods that the campaigns of `later` would remember: the latest of each."""
-        if shared := self._names() & later._names():
-            campaign, period = min(shared)
-            raise SegbError(
-                f"Period {period!r} of campaign {campaign!r} is in the warm-up, and is to be scored. "
-                "A warm-up holds earlier periods only."
-            )
+        """The periods that the campaigns of `later` would remember: the latest of each. Where those would be
+        more than a part, each campaign gets fewer, but one at least."""
         rank = {name: place for place, name in enumerate(sorted_naturally(self.keys["period_id"]))}
-        rows = np.flatnonzero(np.isin(self.keys["campaign_id"], later.keys["campaign_id"]))
-        seen, kept = Counter[str](), []
+        age, seen = np.full(len(self), PERIODS), Counter[str]()
+        rows = np.flatnonzero(
+            np.isin(self.keys["campaign_id"].astype(str), later.keys["campaign_id"].astype(str))
+        )
         for row in sorted(rows, key=lambda row: -rank[str(self.keys["period_id"][row])]):
-            seen[campaign := str(self.keys["campaign_id"][row])] += 1
-            kept += [row] * (seen[campaign] <= PERIODS)
-        return self.take(np.sort(kept)).load() if kept else Dataset(())
+            age[row] = seen[campaign := str(self.keys["campaign_id"][row])]
+            seen[campaign] += 1
+        sizes = np.bincount(age, np.maximum(self.keys["length"], TICKS))[:PERIODS].cumsum()
+        kept = age < max((sizes <= PART_PERIODS * TICKS).sum(), 1)
+        return self.take(kept).load() if len(rows) else Dataset(())
 
     def stream(self, seed: int) -> Stream[Dataset]:
         parts = self._parts(PART_PERIODS, seed)
@@ -106,9 +110,6 @@ class StoredDataset:
                 with path.open("rb") as file:
                     digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
-
-    def _names(self) -> set[tuple[str, str]]:
-        return set(zip(self.keys["campaign_id"], self.keys["period_id"], strict=True))
 
     def _parts(self, most: int, seed: int) -> list[Indices]:
         """Parts of even size, each in the dataset's own order. They take campaigns at random, and keep
