@@ -5,25 +5,8 @@ from hypothesis import strategies as st
 
 from segb.bidding.decide import decide, fall_back, noise_seed
 from segb.bidding.records import Field
+from tests.bidding.strategies import any_history
 from tests.records import FixedModel, history, record
-
-amounts = st.one_of(st.just(0.0), st.floats(1e-12, 1e18), st.floats(0.01, 1e4))
-optional = st.one_of(st.just(np.nan), amounts)
-
-
-@st.composite
-def any_history(draw):
-    steps = draw(st.sampled_from([1, 24, 46, 48, 96]))
-    rows = []
-    for step in sorted(draw(st.sets(st.integers(0, steps), min_size=1, max_size=4))):
-        required = {
-            name: draw(amounts)
-            for name in ("budget", "opportunities", "wins", "cost", "expected_conversions", "pvalue_sum")
-        }
-        extra = {field.name: draw(optional) for field in list(Field)[Field.CONVERSIONS :]}
-        rows.append(record(step, steps=steps, target_cpa=draw(st.floats(1e-9, 1e18)), **required, **extra))
-    rows[-1][Field.MULTIPLIER] = np.nan
-    return np.array([rows])
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)
@@ -73,14 +56,14 @@ def test_steps_without_traffic_do_not_raise_the_multiplier():
 
 
 def test_a_pause_does_not_raise_the_multiplier():
-    records = history(10)
+    records = history(10, soft_target=1)
     records[0, 5:10, Field.MULTIPLIER] = 0
     assert decide(records, FixedModel(2), [0]).multiplier == pytest.approx(60)
 
 
 @pytest.mark.parametrize(("action", "expected"), [(-5, 66), (5, 120)])
 def test_traffic_without_wins_raises_the_multiplier_by_a_bounded_factor(action, expected):
-    records = history(10, wins=0, cost=0, expected_conversions=0)
+    records = history(10, soft_target=1, wins=0, cost=0, expected_conversions=0)
     assert decide(records, FixedModel(action), [0]).multiplier == pytest.approx(expected)
 
 
@@ -107,7 +90,7 @@ def test_seeds_tell_apart_ids_that_join_to_the_same_text():
 
 
 def test_a_top_up_after_the_budget_ran_out_acts_at_once():
-    records = history(10, multiplier=5, budget=150)
+    records = history(10, multiplier=5, budget=150, soft_target=1)
     records[0, 8:10, Field.MULTIPLIER] = 0
     records[0, -1, Field.BUDGET] = 10_000
     assert decide(records, FixedModel(0), [0]).multiplier == pytest.approx(50)

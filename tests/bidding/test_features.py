@@ -2,11 +2,16 @@ import numpy as np
 import pytest
 
 from segb.bidding.calibration import calibration
-from segb.bidding.features import observe, returns_to_go
+from segb.bidding.features import INDEX, observe, returns_to_go
+from segb.bidding.prior import no_priors
 from segb.bidding.records import Field, stack
 from segb.bidding.score import score
 from tests.records import history, record
 
+UNKNOWN = no_priors(1)
+# The response curve fades its evidence request by request, so it depends a little on when they came.
+TOLERANCE = np.full(len(INDEX), 1e-5)
+TOLERANCE[[INDEX[name] for name in INDEX if name.startswith(("reference", "for_", "rest_", "power"))]] = 0.005
 MONEY = [Field.BUDGET, Field.TARGET_CPA, Field.COST, Field.BID_SUM, Field.PRICE_SUM, Field.MULTIPLIER]
 OUTCOME = [
     Field.EXPECTED_CONVERSIONS,
@@ -52,12 +57,12 @@ def test_the_unit_of_outcomes_does_not_matter():
 @pytest.mark.parametrize("steps", [24, 46, 96])
 def test_an_even_day_looks_the_same_at_any_number_of_steps(steps):
     other = observe(history(steps // 2, steps=steps), 8)
-    np.testing.assert_allclose(other.states, observe(history(24), 8).states, atol=1e-5)
+    assert (np.abs(other.states - observe(history(24), 8).states) <= TOLERANCE).all()
 
 
 def test_lost_steps_are_spread_over_the_gap():
     whole = history(20)
-    np.testing.assert_allclose(observe(whole[:, [0, 3, 20]], 8).states, observe(whole, 8).states, atol=1e-5)
+    assert (np.abs(observe(whole[:, [0, 3, 20]], 8).states - observe(whole, 8).states) <= TOLERANCE).all()
 
 
 def test_a_short_history_is_unchanged_by_a_long_batch_mate():
@@ -106,7 +111,7 @@ def calibrated(conversions, matured, budget):
         )
         for step, share in enumerate(shares)
     ]
-    return calibration(np.array([rows]))[0]
+    return calibration(np.array([rows]), UNKNOWN)[0]
 
 
 def test_calibration_follows_much_evidence_and_ignores_little():
@@ -116,7 +121,7 @@ def test_calibration_follows_much_evidence_and_ignores_little():
 
 
 def test_late_conversions_alone_never_recalibrate():
-    assert calibration(history(30, conversions=0)) == 1
+    assert calibration(history(30, conversions=0), UNKNOWN) == 1
 
 
 def test_requests_without_conversions_leave_the_calibration_as_it_was():
@@ -126,8 +131,8 @@ def test_requests_without_conversions_leave_the_calibration_as_it_was():
     ]
     whole, patchy = np.array([rows]), np.array([rows])
     patchy[0, [30, 36], Field.CONVERSIONS] = np.nan
-    assert calibration(patchy) == pytest.approx(calibration(whole), abs=0.01)
-    assert calibration(whole) == pytest.approx(0.5, abs=0.05)
+    assert calibration(patchy, UNKNOWN) == pytest.approx(calibration(whole, UNKNOWN), abs=0.01)
+    assert calibration(whole, UNKNOWN) == pytest.approx(0.5, abs=0.05)
 
 
 def test_a_refund_does_not_look_like_a_step_of_free_conversions():
@@ -144,4 +149,4 @@ def test_calibration_converges_whatever_the_budget(budget):
         record(step, budget=budget, **{name: end * step / 47 for name, end in ends.items()})
         for step in range(48)
     ]
-    assert calibration(np.array([rows])) == pytest.approx(0.5, abs=0.01)
+    assert calibration(np.array([rows]), UNKNOWN) == pytest.approx(0.5, abs=0.01)

@@ -3,7 +3,7 @@ import onnx
 import pytest
 import torch
 
-from segb.bidding.features import PLANNED, observe
+from segb.bidding.features import OUTLOOK, PLANNED, observe
 from segb.errors import SegbError
 from segb.runtime.bundle import GRAPH, INT8_GRAPH, STARTER, read_bundle
 from segb.runtime.device import Device, Runtime
@@ -51,7 +51,7 @@ def answers(model, states):
 def test_folding_keeps_the_plan(guidance):
     torch.manual_seed(0)
     planner = Planner(Settings().changed([f"planner.guidance={guidance}"]).planner).eval()
-    inputs = torch.as_tensor(STATES), torch.randn(len(STATES), 38, len(PLANNED))
+    inputs = torch.as_tensor(STATES), torch.randn(len(STATES), 38, planner.changes.size)
     torch.testing.assert_close(FoldedPlanner(planner)(*inputs), planner(*inputs), rtol=1e-4, atol=1e-4)
 
 
@@ -61,6 +61,12 @@ def test_a_wide_network_runs_in_int8_close_to_fp32(bundle):
     onnx.checker.check_model(bundle.files[INT8_GRAPH])
     assert onnx_model(bundle).precision == "int8"
     assert onnx_model(bundle, full_precision=True).precision == "fp32"
+
+
+def test_the_manifest_names_the_outlook_that_the_graph_plans(bundle):
+    assert bundle.manifest.planned == (*PLANNED, *OUTLOOK)
+    assert answers(onnx_model(bundle), STATES).shape[1] == len(bundle.manifest.planned) + 1
+    assert bundle.manifest.format_version > 1  # which the first release refuses, and says to upgrade
 
 
 def test_a_small_network_is_left_alone():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from segb.bidding.features import FEATURES, PLANNED
+from segb.bidding.features import FEATURES, INDEX, OUTLOOK, PLANNED
 from segb_training.models.diffusion import Diffusion
 from segb_training.models.planner import Planner
 from segb_training.models.policy import Policy
@@ -12,7 +12,7 @@ from segb_training.settings import PRESETS, Settings
 @pytest.fixture
 def inputs():
     torch.manual_seed(0)
-    return torch.rand(3, 8, len(FEATURES)), torch.rand(3, 8), torch.rand(3, 8, len(PLANNED))
+    return torch.rand(3, 8, len(FEATURES)), torch.rand(3, 8), torch.rand(3, 8, len(PLANNED + OUTLOOK))
 
 
 def test_an_action_sees_the_past_and_its_own_plan_alone(inputs):
@@ -25,6 +25,20 @@ def test_an_action_sees_the_past_and_its_own_plan_alone(inputs):
         assert moved.nonzero()[:, 0].tolist() == changed_ticks
 
 
+def test_a_policy_with_nothing_to_add_bids_as_the_controller(inputs):
+    policy = Policy(Settings().policy).eval()
+    for weight in policy.head.parameters():
+        torch.nn.init.zeros_(weight)
+    torch.testing.assert_close(policy.act_each(*inputs), inputs[0][..., INDEX["reference"]])
+
+
+def test_the_action_depends_on_the_outlook(inputs):
+    states, returns, plans = inputs
+    policy, other = Policy(Settings().policy).eval(), plans.clone()
+    other[..., len(PLANNED) :] += 0.1
+    assert (policy.act_each(states, returns, other) != policy.act_each(*inputs)).all()
+
+
 def test_serving_gives_the_action_that_training_fits(inputs):
     states, returns, plans = inputs
     policy = Policy(Settings().changed(["policy.context=8"]).policy).eval()
@@ -35,7 +49,7 @@ def test_serving_gives_the_action_that_training_fits(inputs):
 def test_even_an_untrained_planner_never_grows_the_budget(inputs, guidance):
     states = inputs[0].repeat(50, 1, 1)
     planner = Planner(Settings().changed([f"planner.guidance={guidance}"]).planner).eval()
-    plan = planner(states, 10 * torch.randn(150, 38, len(PLANNED)))
+    plan = planner(states, 10 * torch.randn(150, 38, planner.changes.size))
     assert ((plan[:, 0] >= 0) & (plan[:, 0] <= states[:, -1, 1])).all()
 
 
