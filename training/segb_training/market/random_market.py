@@ -83,7 +83,7 @@ def _traffic(rng: np.random.Generator, clock: Floats) -> Floats:
     )
     volume = np.exp(shape + weekend * rng.normal(0, 0.2) + noise)
     if rng.random() < DAYPART_SHARE and clock[0, -1] < 1:
-        volume *= (clock - rng.uniform(0, 1)) % 1 < rng.uniform(0.15, 0.75)
+        volume *= (clock - rng.uniform(0, 1)) % 1 < max(rng.uniform(0.15, 0.75), 1 / clock.shape[1])
     return np.asarray(volume / max(volume.mean(), 1e-9))
 
 
