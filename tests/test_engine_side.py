@@ -19,7 +19,7 @@ from loadtest.processes import HOST
 from segb.auctionnet import SegbStrategy
 from segb.client import BidRequest, Client, RefusedError, StaleError, Totals, UnavailableError
 from segb.errors import SegbError
-from tests.api.service import totals
+from tests.api.service import ToyModel, totals
 from tests.servers import segb_server
 
 KEY = "sesame"
@@ -78,6 +78,11 @@ def test_refusals_are_typed_and_ids_stay_text(url):
         assert (stale.value.latest_step, failed.error.status, answered.recorded) == (5, 409, True)
         client.reset("a/b?", "..")
         assert client.history("a/b?", "..") is None
+        for name in ("a/b?", ".."):
+            client.bid(request(name, 0))
+            assert client.campaign(name).open_period == ".."
+            client.forget(name)
+            assert client.campaign(name) is None
     with Client(url, "wrong") as client, pytest.raises(RefusedError, match="401"):
         client.bid(request("a", 0))
 
@@ -96,11 +101,12 @@ def test_the_example_engine_spends_its_budget_within_its_target(url):
     assert 0.8 * budget < spent <= budget and spent / conversions < 22
 
 
-def auctionnet_day(strategy, offline, shown_share=1.0, forget=False):
+def auctionnet_day(strategy, offline, shown_share=1.0, forget=False, budget=3000, reset=True):
     """The two harnesses hand their histories over in different ways."""
     rng, history, multipliers, value = np.random.default_rng(0), [[] for _ in range(5)], [], 0
-    strategy.budget, strategy.cpa = 3000, 100
-    strategy.reset()
+    strategy.budget, strategy.remaining_budget, strategy.cpa = budget, budget, 100
+    if reset:
+        strategy.reset()
     for step in range(48):
         pvalues, prices = rng.uniform(1e-4, 1e-3, 10_000), rng.lognormal(-2.3, 0.4, 10_000)
         bids = strategy.bidding(step, pvalues, pvalues / 10, *history)
@@ -121,9 +127,9 @@ def auctionnet_day(strategy, offline, shown_share=1.0, forget=False):
 
 def test_the_adapter_bids_alike_in_both_of_auctionnets_harnesses():
     strategy = SegbStrategy()
-    full, offline = auctionnet_day(strategy, False), auctionnet_day(strategy, True)
+    full, offline = auctionnet_day(strategy, False), auctionnet_day(SegbStrategy(), True)
     assert offline[0] == pytest.approx(full[0])
-    for _, spent, value in (full, auctionnet_day(strategy, False, shown_share=0.6)):
+    for _, spent, value in (full, auctionnet_day(SegbStrategy(), False, shown_share=0.6)):
         assert 2700 < spent <= 3000 and spent / value < 110
     assert len(strategy.bidding(0, [], [], [], [], [], [], [])) == 0
 
@@ -132,12 +138,13 @@ def test_the_adapter_reads_each_step_once():
     assert auctionnet_day(SegbStrategy(), False, forget=True) == auctionnet_day(SegbStrategy(), False)
 
 
-def test_the_adapter_starts_a_new_day_without_a_reset():
-    used = SegbStrategy()
-    auctionnet_day(used, False)
-    used.remaining_budget = used.budget
-    first_step = (0, [5e-4], [0], [], [], [], [], [])
-    assert used.bidding(*first_step) == SegbStrategy(3000, cpa=100).bidding(*first_step)
+def test_the_adapter_remembers_each_advertisers_days_with_or_without_a_reset(monkeypatch):
+    monkeypatch.setattr("segb.auctionnet.onnx_model", lambda _: ToyModel(np.nan))  # so the controller bids
+    reset, not_reset = SegbStrategy(), SegbStrategy()
+    first_day = auctionnet_day(reset, False)
+    assert auctionnet_day(not_reset, False, reset=False) == first_day
+    assert auctionnet_day(not_reset, False, reset=False) == auctionnet_day(reset, False) != first_day
+    assert auctionnet_day(reset, False, budget=4000) == auctionnet_day(SegbStrategy(), False, budget=4000)
 
 
 @pytest.mark.parametrize("given", [{}, {"budget": 3000}, {"cpa": 100}, {"budget": 3000, "cpa": 0}])

@@ -1,12 +1,15 @@
 """A bundle as a strategy for the AuctionNet benchmark. It runs in the caller's process, with no server."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from segb.bidding.decide import decide, noise_seed
+from segb.bidding.memory import Memory, recall, remember
 from segb.bidding.records import FORECAST, Field, Floats
 from segb.errors import SegbError
 from segb.runtime.bundle import STARTER, read_bundle
@@ -17,9 +20,22 @@ TOTALS = [Field.OPPORTUNITIES, Field.WINS, Field.COST, Field.EXPECTED_CONVERSION
 TOTALS += [Field.PVALUE_SUM, Field.BID_SUM, Field.PRICE_SUM]
 
 
+Advertiser = tuple[int, float, float]  # category, budget and CPA: AuctionNet tells a strategy no more
+
+
+@dataclass
+class _Day:
+    advertiser: Advertiser
+    name: str
+    prior: Floats
+    records: Floats  # as of its latest step
+
+
 class SegbStrategy:
     """It has the attributes and methods of AuctionNet's `BaseBiddingStrategy`. The simulator sets `budget`
-    and `cpa`, but the offline evaluation does not. Both lower `remaining_budget`, and have no spend cap."""
+    and `cpa`, but the offline evaluation does not. Both lower `remaining_budget`, and have no spend cap.
+
+    It remembers each advertiser's earlier days for as long as it lives."""
 
     def __init__(
         self,
@@ -31,11 +47,15 @@ class SegbStrategy:
     ) -> None:
         self.budget, self.name, self.cpa, self.category = budget, name, cpa, category
         self._model = onnx_model(read_bundle(Path(model)))
+        self._memories = defaultdict[Advertiser, Memory](lambda: Memory.empty(1))
+        self._day: _Day | None = None
+        self._days_begun = 0
         self.reset()
 
     def reset(self) -> None:
         self.remaining_budget = self.budget
         self._steps: list[Floats] = []  # the `_step_totals` of each step that has been read
+        self._end_day()
 
     def bidding(
         self,
@@ -62,9 +82,24 @@ class SegbStrategy:
             historyLeastWinningCost,
         )
         pvalues = np.asarray(pValues, np.float64)
-        records = self._records(timeStepIndex, pvalues)
-        decisions = decide(records[None], self._model, [noise_seed(self.name, "", timeStepIndex)])
+        records = self._records(timeStepIndex, pvalues)[None]
+        if self._day and timeStepIndex < self._day.records[0, -1, Field.STEP]:
+            self._end_day()
+        day = self._day = self._day or self._begin_day(records)
+        day.records = records
+        decisions = decide(records, self._model, [noise_seed(self.name, "", timeStepIndex)], day.prior)
         return np.asarray(decisions.multiplier[0] * pvalues)
+
+    def _begin_day(self, records: Floats) -> _Day:
+        self._days_begun += 1
+        advertiser, name = (self.category, self.budget, self.cpa), str(self._days_begun)
+        return _Day(advertiser, name, recall(self._memories[advertiser], records[:, -1], [name]), records)
+
+    def _end_day(self) -> None:
+        """AuctionNet never shows a day's last outcome, so it is remembered as an unclosed period."""
+        if day := self._day:
+            self._memories[day.advertiser] = remember(self._memories[day.advertiser], day.records, [day.name])
+        self._day = None
 
     def _read_new_steps(self, *histories: Sequence[Floats]) -> None:
         if len(histories[0]) <= len(self._steps):  # one that has not grown may be another day's

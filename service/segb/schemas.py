@@ -19,7 +19,7 @@ MIN_TARGET = 1e-18
 
 Amount = Annotated[float, Field(strict=True, ge=0, le=MAX_NUMBER, allow_inf_nan=False)]
 ArmName = Literal["control", "candidate"]
-WarningCode = Literal["totals_reset", "cost_estimated"]
+WarningCode = Literal["totals_reset", "cost_estimated", "memory_unavailable"]
 Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARACTERS)]
 
 EXAMPLE: dict[str, Any] = {
@@ -208,7 +208,7 @@ class RememberedPeriod(BaseModel):
 
 class CampaignResponse(BaseModel):
     campaign_id: str
-    open_period: str | None
+    open_period: str | None = Field(description="The latest to begin, unless it has been closed.")
     periods: list[RememberedPeriod] = Field(description="The latest first.")
-    conversions: float = Field(description="Over the last 40 periods, as is the next.")
-    matured_expected_conversions: float
+    conversions: float = Field(description="Reported for the last 40 periods.")
+    matured_expected_conversions: float = Field(description="Those that should have been, by their pvalues.")

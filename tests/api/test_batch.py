@@ -75,5 +75,5 @@ def test_large_items_take_turns_in_their_order(tmp_path):
         with model.stalled():
             answers = pool.submit(batch, client, requests)
             wait_until(model.entered.is_set)
-            assert reads() <= before + CHUNKS_AT_ONCE
+            assert reads() <= before + 2 * CHUNKS_AT_ONCE  # a history and a memory for each
         assert [verdict(answer) for answer in answers.result()] == [("model", None, True)] * 9

@@ -35,8 +35,8 @@ def test_the_answer_is_the_bidding_cores_for_that_history(campaign):
     first = campaign.bid(0, totals=None)["multiplier"]
     nan = np.nan
     records = [
-        [0, 48, 1000, 10, nan, nan, 0, 0, 0, 0, 0, nan, nan, nan, nan, nan, nan, first],
-        [1, 48, 1000, 10, nan, nan, 1e4, 500, 90, 2.5, 30, 1, 2, nan, nan, 9000, 0.003, nan],
+        [0, 48, 1000, 10, nan, nan, 0, 0, 0, 0, 0, nan, nan, nan, nan, nan, nan, 0, first],
+        [1, 48, 1000, 10, nan, nan, 1e4, 500, 90, 2.5, 30, 1, 2, nan, nan, 9000, 0.003, 0, nan],
     ]
     answer = campaign.bid(
         1,
@@ -44,6 +44,18 @@ def test_the_answer_is_the_bidding_cores_for_that_history(campaign):
         forecast={"opportunities": 9000, "mean_pvalue": 0.003},
     )
     assert answer["multiplier"] == decide(np.array([records]), ToyModel(), [0]).multiplier[0]
+
+
+@pytest.mark.parametrize("soft", [None, False, True])
+def test_only_a_soft_target_lets_a_campaign_over_its_target_bid_more(tmp_path, soft):
+    asked = {} if soft is None else {"soft_target": soft}
+    with service(tmp_path, ToyModel(eagerness=2.0)) as client:
+        campaign = Campaign(client)
+        campaign.bid(0, min_multiplier=12, max_multiplier=12, **asked)
+        answer = campaign.bid(1, totals=totals(1, expected_conversions=1.8), **asked)
+        assert (answer["multiplier"] > 12) == bool(soft)
+        assert [entry["soft_target"] for entry in campaign.history()] == [bool(soft)] * 2
+        assert campaign.post(2, soft_target="yes").status_code == 422
 
 
 @pytest.mark.parametrize("steps", [1, 24, 46, 96])

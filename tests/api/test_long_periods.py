@@ -42,7 +42,7 @@ def test_thinning_keeps_the_score():
     model, days = onnx_model(read_bundle(STARTER)), simulate("random", periods=1, steps=192, seed=5)
     histories = [History()] * len(days)
 
-    def as_served(records, keys):
+    def as_served(records, *_):
         inputs = [bid(0)._replace(revision=0, values=tuple(row[-1, :-1].tolist())) for row in records]
         placed = list(map(Placed, inputs, histories))
         decisions = decide(records_of(placed), model, [records.shape[1]] * len(placed))

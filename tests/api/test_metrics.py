@@ -18,7 +18,8 @@ def test_the_bidding_metrics_measure_each_new_decision_once(tmp_path):
         assert observed("cpa_to_target") == pytest.approx([3, 3 * 0.8])
         error = abs(first["plan"]["remaining_budget"] - (1000 - 13 * 20)) / 1000
         assert observed("planner_error", model_version="toy-1") == pytest.approx([1, error])
-        for stage, count in {"model": 2, "decide": 3, "write": 3}.items():
+        # A period's first request and its close write a memory too.
+        for stage, count in {"model": 2, "decide": 3, "write": 5}.items():
             assert observed("stage_duration_seconds", stage=stage)[0] == count
 
 

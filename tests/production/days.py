@@ -5,7 +5,7 @@ from loadtest.market import REQUESTS_A_DAY, CampaignDay
 
 class Days:
     def __init__(self, period, campaigns=6):
-        self.days = [CampaignDay(f"campaign-{seed}", period, seed) for seed in range(campaigns)]
+        self.days = [CampaignDay(f"{period}-{seed}", period, seed) for seed in range(campaigns)]
         self.answers = []
 
     def play(self, ask, until=REQUESTS_A_DAY):
@@ -21,6 +21,7 @@ class Days:
     def forget(self, client):
         for day in self.days:
             client.delete(_path(day)).raise_for_status()
+            client.delete(_path(day).partition("/periods/")[0]).raise_for_status()
 
     def stored_multipliers(self, client):
         histories = [client.get(_path(day)).json()["steps"] for day in self.days]

@@ -77,6 +77,8 @@ def test_outcomes_outlast_their_histories_and_go_after_the_split(fleet):
     wait_until(lambda: not deleted.history())
     time.sleep(1)  # by when copies that expire would have gone too
     assert outcomes() == before and len(before) == 2
+    kept.bid(48)  # as a close that brings late conversions is
+    assert outcomes() == before
     client.delete(deleted.path)
     command(client, "promote")
     assert outcomes() == before[:1]

@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 
+from segb.bidding.prior import PRIOR_SIZE
 from segb.bidding.records import Field
+from segb.storage import memory_codec
 from segb.storage.codec import FORMAT_VERSION, CorruptError, NewerFormatError, decode, encode, seal
 from segb.storage.history import ENTRY, Placed, records_of
+from segb.storage.memory_codec import StoredMemory
 from tests.storage.samples import bid, day, decision
 
 
@@ -16,7 +19,12 @@ def test_a_history_comes_back_exactly():
 
 
 def test_the_layout_changes_only_with_the_format_version():
-    assert (FORMAT_VERSION, ENTRY.itemsize, Field.MULTIPLIER) == (2, 178, 17)
+    assert (FORMAT_VERSION, ENTRY.itemsize, Field.MULTIPLIER) == (2, 186, 18)
+    assert (memory_codec.FORMAT_VERSION, len(memory_codec.encode(StoredMemory())), PRIOR_SIZE) == (
+        1,
+        2757,
+        109,
+    )
 
 
 def test_records_hold_served_multipliers_and_leave_out_a_replaced_step():

@@ -40,7 +40,7 @@ PROCESS_METRICS_SECONDS = 2
 def create_app(settings: Settings, model: ServedModel, store: Store) -> Gateway:
     """An app that starts from a warm model. It closes the store when it stops."""
     metrics = Metrics()
-    histories = Histories(store, metrics)
+    histories = Histories(store, metrics, settings.history_ttl_seconds)
     registry = ModelRegistry(settings.models_folder, settings.model)
 
     def load(model: ModelRef | Base) -> Inference:

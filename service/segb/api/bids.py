@@ -59,19 +59,17 @@ class Bids:
             return 503, OVERLOADED
         self._admission.pending += BATCH_PLACES
         deadline, chunks = Deadline.after(self._batch_deadline_ms), list[asyncio.Task[bytes]]()
-        chunk_of: dict[tuple[str, str], asyncio.Task[bytes]] = {}  # each period's latest, to keep its order
+        chunk_of: dict[str, asyncio.Task[bytes]] = {}  # each campaign's latest, to keep its order
         try:
             async with asyncio.TaskGroup() as tasks:
                 for chunk in _in_chunks(items):
                     await self._chunks.acquire()
                     parsed = [_parsed(item) for item in chunk]
-                    periods = [
-                        (each.campaign_id, each.period_id) for each in parsed if not isinstance(each, bytes)
-                    ]
-                    before = {chunk_of[period] for period in periods if period in chunk_of}
+                    campaigns = [each.campaign_id for each in parsed if not isinstance(each, bytes)]
+                    before = {chunk_of[campaign] for campaign in campaigns if campaign in chunk_of}
                     chunks.append(task := tasks.create_task(self._answer_chunk(parsed, before, deadline)))
                     task.add_done_callback(lambda _: self._chunks.release())
-                    chunk_of |= dict.fromkeys(periods, task)
+                    chunk_of |= dict.fromkeys(campaigns, task)
                     await asyncio.sleep(0)
         finally:
             self._admission.pending -= BATCH_PLACES

@@ -12,7 +12,7 @@ from segb.bidding.records import FIELD_NAMES
 from segb.schemas import Entry, Forecast, HistoryResponse, Refusal, Totals
 from segb.serving.histories import Histories
 from segb.serving.pipeline import Deadline
-from segb.storage.history import History
+from segb.storage.history import REPLAY_PREFIX, History
 from segb.storage.store import history_key, memory_key, outcome_key
 
 PATH = "/campaigns/{campaign_id:path}/periods/{period_id:path}"
@@ -41,12 +41,11 @@ def history_routes(histories: Histories) -> APIRouter:
 
     @router.delete(PATH, status_code=204)
     async def reset_history(campaign_id: str, period_id: str) -> None:
-        """Forget the period, so that any step and revision is taken next."""
+        """Forget the period, so that any step and revision is taken next. A replay's memory goes too."""
         ids = unescape(campaign_id), unescape(period_id)
         key, deadline = history_key(*ids), Deadline.after(DEADLINE_MS).answer_by
-        await histories.delete([key, outcome_key(key)], deadline)
-        if memory_key(*ids) != memory_key(ids[0]):  # a replay's own
-            await histories.delete([memory_key(*ids)], deadline)
+        replay_memory = [memory_key(*ids)] if ids[1].startswith(REPLAY_PREFIX) else []
+        await histories.delete([key, outcome_key(key), *replay_memory], deadline)
 
     return router
 

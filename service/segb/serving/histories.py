@@ -24,8 +24,9 @@ Item = TypeVar("Item")
 class Histories:
     """Every method raises StoreError when the store fails or is late. One call's keys share a shard."""
 
-    def __init__(self, store: Store, metrics: Metrics) -> None:
+    def __init__(self, store: Store, metrics: Metrics, life_seconds: float) -> None:
         self._store, self._metrics = store, metrics
+        self.life_seconds = life_seconds  # of a history, after its last write
         self._seconds = {kind: metrics.stage_seconds.labels(kind) for kind in ("read", "write")}
         self._calls: set[asyncio.Task[Any]] = set()
         self._silent: set[str] = set()  # shards, which no request waits for until they reply again

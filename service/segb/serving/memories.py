@@ -1,4 +1,4 @@
-"""Campaigns' memories in the pipeline. Only a period's first request and its close touch one.
+"""Campaigns' memories in the pipeline. A period gets its prior from one, and its close adds to it.
 
 Remembering a period twice changes nothing, so a write may be repeated, and may land without its history's.
 """
@@ -6,6 +6,7 @@ Remembering a period twice changes nothing, so a write may be repeated, and may 
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,112 +20,124 @@ from segb.storage.store import Change, StoreError, history_key, memory_key
 KEPT_SECONDS = 45 * 24 * 3600  # after the last write, which outlasts the 30 days of late conversions
 
 
-class Memories:
-    """One batch's view of them. A memory that cannot be read counts as empty, and is left as it is."""
+@dataclass(slots=True)
+class Update:
+    """What one request does to its campaign's memory."""
 
-    def __init__(self, histories: Histories, deadline: float) -> None:
-        self._histories, self._deadline = histories, deadline
-        self._stored: dict[str, bytes | None] = {}
+    request: Placed
+    key: str
+    old: bytes  # as it was read
+    memory: Memory
+    open_period: str
+    prior: bytes = b""  # for a period that begins
+
+    @property
+    def period_id(self) -> str:
+        return self.request.bid.period_id
+
+    def change(self) -> Change:
+        """A replay's memory lasts as its histories do."""
+        new = memory_codec.encode(StoredMemory(self.memory, self.open_period))
+        return Change(self.key, self.old, new, seconds=None if self.request.bid.is_replay else KEPT_SECONDS)
+
+
+class Memories:
+    """One batch's view of them. A memory that cannot be read gives no prior, and is left as it is."""
+
+    def __init__(self, histories: Histories, read_by: float, write_by: float) -> None:
+        self._histories, self._read_by, self._write_by = histories, read_by, write_by
+        self._stored: dict[str, bytes | None] = {}  # None where the store failed
 
     async def fetch(self, keys: Sequence[str]) -> None:
-        missing = list({key: None for key in keys if key not in self._stored})
-        self._stored |= await self._read(missing)
+        self._stored |= await self._read([key for key in dict.fromkeys(keys) if key not in self._stored])
 
-    async def update(self, requests: Sequence[Placed]) -> list[Change]:
-        """Gives each new period its prior. Returns the changes to write; no two requests share a campaign."""
+    async def updates(self, requests: Sequence[Placed]) -> list[Update]:
+        """Each request begins or closes a period, and no two share a campaign."""
         keys = [memory_key(request.bid.campaign_id, request.bid.period_id) for request in requests]
         await self.fetch(keys)
-        readable = {
-            key: (request, stored)
-            for key, request in zip(keys, requests, strict=True)
-            if (value := self._stored[key]) is not None
-            and (stored := self._histories.decode_as(memory_codec.decode, value)) is not None
+        updates = []
+        for request, key in zip(requests, keys, strict=True):
+            old = self._stored[key]
+            if old is not None and (stored := self._histories.decode_as(memory_codec.decode, old)):
+                updates.append(Update(request, key, old, *stored))
+        if closing := [update for update in updates if update.request.closes]:
+            _close(closing)
+        if beginning := [update for update in updates if not update.request.closes]:
+            await self._remember_unclosed(beginning)
+            _begin(beginning)
+        return updates
+
+    async def write(self, updates: Sequence[Update]) -> None:
+        """By compare-and-set. An update that loses to another writer is made again on top of theirs."""
+        changes = [(update.change(), update.request) for update in updates]
+        if changes := [(change, request) for change, request in changes if change.new != change.old]:
+            shards = self._histories.by_shard(changes, lambda pair: pair[0].key)
+            await asyncio.gather(*map(self._write_shard, shards))
+
+    async def _write_shard(self, changes: Sequence[tuple[Change, Placed]]) -> None:
+        try:
+            results = await self._histories.swap([change for change, _ in changes], self._write_by)
+        except StoreError:
+            return
+        lost = []
+        for (change, request), result in zip(changes, results, strict=True):
+            if result is None:
+                self._stored[change.key] = change.new
+            elif isinstance(result, bytes):
+                self._stored[change.key] = result
+                lost.append(request)
+        if lost:
+            await self.write(await self.updates(lost))
+
+    async def _remember_unclosed(self, beginning: Sequence[Update]) -> None:
+        """The period before, if it was never closed, is remembered from its history while that lasts."""
+        unclosed = {
+            history_key(update.request.bid.campaign_id, update.open_period): update
+            for update in beginning
+            if update.open_period not in ("", update.period_id)
         }
-        closing = {key: pair for key, pair in readable.items() if pair[0].closes}
-        beginning = {key: pair for key, pair in readable.items() if key not in closing}
-        updated = self._close(closing) | await self._begin(beginning)
-        changes = (
-            Change(
-                key, self._stored[key] or b"", memory_codec.encode(stored), seconds=_life(readable[key][0])
-            )
-            for key, stored in updated.items()
-        )
-        return [change for change in changes if change.new != change.old]
-
-    async def write(self, requests: Sequence[Placed], changes: Sequence[Change]) -> None:
-        """A change that another writer overtakes is made again on top of theirs."""
-        by_key = {memory_key(each.bid.campaign_id, each.bid.period_id): each for each in requests}
-        while changes:
-            overtaken = []
-            for shard in self._histories.by_shard(list(changes), lambda change: change.key):
-                with suppress(StoreError):
-                    for change, theirs in zip(
-                        shard, await self._histories.swap(shard, self._deadline), strict=True
-                    ):
-                        if isinstance(theirs, bytes):
-                            overtaken.append(by_key[change.key])
-                        self._stored[change.key] = (
-                            change.new if theirs is None else theirs if isinstance(theirs, bytes) else None
-                        )
-            changes = await self.update(overtaken) if overtaken else []
-
-    def _close(self, closing: dict[str, tuple[Placed, StoredMemory]]) -> dict[str, StoredMemory]:
-        if not closing:
-            return {}
-        requests, stored = zip(*closing.values(), strict=True)
-        names = [request.bid.period_id for request in requests]
-        memory = remember(Memory.join([each.memory for each in stored]), records_of(requests), names)
-        still_open = (
-            "" if each.open_period == name else each.open_period
-            for each, name in zip(stored, names, strict=True)
-        )
-        return dict(zip(closing, map(StoredMemory, memory.apart(), still_open), strict=True))
-
-    async def _begin(self, beginning: dict[str, tuple[Placed, StoredMemory]]) -> dict[str, StoredMemory]:
-        if not beginning:
-            return {}
-        requests, stored = zip(*beginning.values(), strict=True)
-        names = [request.bid.period_id for request in requests]
-        memory = begin(Memory.join(await self._with_unclosed(requests, stored)), names)
-        priors = recall(memory, np.array([request.values for request in requests]), names)
-        for request, prior in zip(requests, priors.astype("<f4"), strict=True):
-            request.prior = prior.tobytes()
-        return dict(zip(beginning, map(StoredMemory, memory.apart(), names), strict=True))
-
-    async def _with_unclosed(
-        self, requests: Sequence[Placed], stored: Sequence[StoredMemory]
-    ) -> list[Memory]:
-        """A period that was never closed is remembered from its history, if that is still there."""
-        keys = {
-            row: history_key(request.bid.campaign_id, each.open_period)
-            for row, (request, each) in enumerate(zip(requests, stored, strict=True))
-            if each.open_period not in ("", request.bid.period_id)
-        }
-        values, memories = await self._read(list(keys.values())), [each.memory for each in stored]
-        histories = {row: self._histories.decode(values[key] or b"") for row, key in keys.items()}
-        if latest := {
-            row: history.as_request() for row, history in histories.items() if history and history.latest
-        }:
-            names = [stored[row].open_period for row in latest]
-            memory = remember(
-                Memory.join([memories[row] for row in latest]), records_of(list(latest.values())), names
-            )
-            for row, each in zip(latest, memory.apart(), strict=True):
-                memories[row] = each
-        return memories
+        found, last_requests = [], []
+        for key, stored in (await self._read(list(unclosed))).items():
+            if stored and (history := self._histories.decode(stored)) and history.latest:
+                found.append(unclosed[key])
+                last_requests.append(history.as_request())
+        if found:
+            period_ids = [update.open_period for update in found]
+            _share_out(remember(_joined(found), records_of(last_requests), period_ids), found)
 
     async def _read(self, keys: list[str]) -> dict[str, bytes | None]:
         values: dict[str, bytes | None] = dict.fromkeys(keys)
 
         async def read(shard: list[str]) -> None:
             with suppress(StoreError):
-                values.update(zip(shard, await self._histories.read(shard, self._deadline), strict=True))
+                values.update(zip(shard, await self._histories.read(shard, self._read_by), strict=True))
 
         if keys:
             await asyncio.gather(*map(read, self._histories.by_shard(keys, str)))
         return values
 
 
-def _life(request: Placed) -> float | None:
-    """A replay's memory lasts as its histories do."""
-    return None if request.bid.is_replay else KEPT_SECONDS
+def _begin(updates: Sequence[Update]) -> None:
+    period_ids = [update.period_id for update in updates]
+    memory = begin(_joined(updates), period_ids)
+    _share_out(memory, updates)
+    priors = recall(memory, np.array([update.request.values for update in updates]), period_ids)
+    for update, prior in zip(updates, priors.astype("<f4"), strict=True):
+        update.open_period, update.prior = update.period_id, prior.tobytes()
+
+
+def _close(updates: Sequence[Update]) -> None:
+    records = records_of([update.request for update in updates])
+    _share_out(remember(_joined(updates), records, [update.period_id for update in updates]), updates)
+    for update in updates:
+        if update.open_period == update.period_id:
+            update.open_period = ""
+
+
+def _joined(updates: Sequence[Update]) -> Memory:
+    return Memory.join([update.memory for update in updates])
+
+
+def _share_out(memory: Memory, updates: Sequence[Update]) -> None:
+    for update, own in zip(updates, memory.apart(), strict=True):
+        update.memory = own

@@ -1,6 +1,7 @@
 """From many requests to many answers: read their histories, decide, write the histories, record.
 
-Each stage handles a whole batch at once, so its fixed costs and its round trip are shared.
+Each stage handles a whole batch at once, so its fixed costs and its round trip are shared. A request that
+begins or closes a period also reads and writes its campaign's memory, alongside its history.
 """
 
 import asyncio
@@ -27,6 +28,7 @@ from segb.storage.store import Change, StoreError, WriteRefusedError, history_ke
 DECIDING_SHARE = 0.7  # of the time allowed. The rest is kept to fall back and to write.
 STOPPED = "stopped"  # a guardrail needs no model, and puts its own reason in this one's place
 NO_HISTORY = History()
+LEAST_LIFE_SECONDS = 300
 
 
 class Deadline(NamedTuple):
@@ -88,7 +90,7 @@ class Pipeline:
         return self._unrecorded([placed], STOPPED)[0] if placed.must_stop else None
 
     async def _answer_shard(self, requests: list[_Request], deadline: Deadline) -> None:
-        reason, memories = "deadline", Memories(self._histories, deadline.answer_by)
+        reason, memories = "deadline", Memories(self._histories, deadline.decide_by, deadline.answer_by)
         try:
             stored = {} if deadline.passed else await self._read(requests, memories, deadline)
         except StoreError:
@@ -106,9 +108,13 @@ class Pipeline:
         keys = list({request.key: None for request in requests})
         reading = self._histories.read(keys, deadline.answer_by)
         bids = (request.bid for request in requests)
-        if ends := [memory_key(*bid[:2]) for bid in bids if bid.values[STEP] in (0, bid.values[STEPS])]:
-            return dict(zip(keys, (await asyncio.gather(reading, memories.fetch(ends)))[0], strict=True))
-        return dict(zip(keys, await reading, strict=True))
+        at_an_end = [bid for bid in bids if bid.values[STEP] in (0, bid.values[STEPS])]
+        if at_an_end:
+            fetching = memories.fetch([memory_key(bid.campaign_id, bid.period_id) for bid in at_an_end])
+            values, _ = await asyncio.gather(reading, fetching)
+        else:
+            values = await reading
+        return dict(zip(keys, values, strict=True))
 
     async def _answer_round(
         self, requests: list[_Request], stored: dict[str, bytes], memories: Memories, deadline: Deadline
@@ -117,7 +123,7 @@ class Pipeline:
         are left: the later ones, and any whose history another writer changed first."""
         deciding, placed, later = list[_Request](), list[Placed](), list[_Request]()
         taken: set[str] = set()
-        remembering: dict[str, Placed] = {}  # by campaign
+        remembering: dict[str, Placed] = {}  # by campaign, whose later requests wait for its memory
         for request in requests:
             if request.key in taken or request.bid.campaign_id in remembering:
                 later.append(request)
@@ -126,17 +132,19 @@ class Pipeline:
                 taken.add(request.key)
                 deciding.append(request)
                 placed.append(each)
-                if not each.history.latest or each.closes:
+                if not each.prior or each.closes:
                     remembering[request.bid.campaign_id] = each
         if not placed:
             return later
-        changes = await memories.update(list(remembering.values())) if remembering else []
+        updates = await memories.updates(list(remembering.values())) if remembering else []
+        for update in updates:
+            update.request.prior = update.request.prior or update.prior
         writing = self._write(deciding, placed, await self._decide(placed, deadline), stored, deadline)
-        if changes:
-            return (await asyncio.gather(writing, memories.write(list(remembering.values()), changes)))[
-                0
-            ] + later
-        return await writing + later
+        if updates:
+            lost, _ = await asyncio.gather(writing, memories.write(updates))
+        else:
+            lost = await writing
+        return lost + later
 
     def _place(self, request: _Request, stored: bytes) -> Placed | None:
         """None if the request needs no new decision, and has its result."""
@@ -161,7 +169,8 @@ class Pipeline:
         for index, request in enumerate(requests):
             inference, reason, arm = models.assign(request.bid.campaign_id, request.history)
             groups[inference, STOPPED if request.must_stop else reason].append(index)
-            arms.append(arm)
+            # A close that outlives its history must not join a split, and replace the period's kept outcome.
+            arms.append(arm if request.history.latest or not request.closes else None)
         decided: dict[int, Decision] = {}
 
         async def decide_group(inference: Inference, reason: str) -> None:
@@ -193,7 +202,8 @@ class Pipeline:
         now, changes = time.time(), []
         for request, each, decision in zip(requests, placed, decisions, strict=True):
             history, older = each.answered(decision, now)
-            changes.append(Change(request.key, stored[request.key], encode(history), older))
+            seconds = self._life_after_close(each, decision, now) if each.closes else None
+            changes.append(Change(request.key, stored[request.key], encode(history), older, seconds))
         try:
             results = await self._histories.swap(changes, deadline.answer_by)
         except StoreError:
@@ -214,6 +224,16 @@ class Pipeline:
         answers += self._unrecorded([placed[row] for row in refused], "history_unavailable")
         _settle([requests[row] for row in written + refused], answers)
         return lost
+
+    def _life_after_close(self, close: Placed, decision: Decision, now: float) -> float | None:
+        """A close that is repeated for a month must not keep its history for a month. In a split it does,
+        so that the comparison sees the late conversions."""
+        latest = close.history.latest
+        if decision.origin.arm or (latest and latest[STEP] < latest[STEPS]):
+            return None
+        bid_at = History(close.earlier).entries["answered_at"].max(initial=0.0)
+        life = self._histories.life_seconds
+        return max(round(float(bid_at) + life - now), min(life, LEAST_LIFE_SECONDS))
 
     def _unrecorded(self, requests: Sequence[Placed], reason: str) -> list[Answer]:
         """The controller's answers. Without its history, a period's arm is not known."""
@@ -250,8 +270,10 @@ def seeds_of(requests: Sequence[Placed]) -> list[int]:
 
 
 def _labelled(decision: Decision, request: Placed, arm: Arm | None) -> Decision:
-    if not arm and not request.carried:
+    if not arm and not request.carried and request.prior:
         return decision
-    reset: tuple[WarningCode, ...] = ("totals_reset",) if request.carried else ()
-    origin = decision.origin._replace(arm=arm, warnings=(*reset, *decision.origin.warnings))
+    warnings: list[WarningCode] = ["totals_reset"] if request.carried else []
+    if not request.prior and decision.origin.source != "guardrail":
+        warnings.append("memory_unavailable")
+    origin = decision.origin._replace(arm=arm, warnings=(*warnings, *decision.origin.warnings))
     return decision._replace(origin=origin)

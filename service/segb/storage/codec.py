@@ -20,7 +20,8 @@ FORMAT_VERSION = 2
 CHECKSUM_BYTES = 8
 HEADERS_CACHED = 1024  # most histories have one of a few
 _PREFIX = struct.Struct("<BI")
-_ENTRY_1_BYTES, _SOFT_TARGET_IN_2 = 178, 17
+_ENTRY_1_BYTES = 178
+_SOFT_TARGET_AT = 17 * 8  # the byte of an entry at which format 2 put that float64
 
 Header = tuple[tuple[Origin, ...], Values, int]  # origins, any carried totals, and the prior's size
 
@@ -57,10 +58,10 @@ def _start(origins: tuple[Origin, ...], carried: Values, prior_size: int) -> byt
 
 
 def _decode_1(header: bytes, rest: bytes) -> History:
-    """Its origins had no warnings, and its records no `soft_target`."""
+    """It had no prior, its origins no warnings, and its records no `soft_target`."""
     origins = msgspec.json.decode(header, type=list[tuple[str, str, str, Arm | None]])
     old = np.frombuffer(rest, np.uint8).reshape(-1, _ENTRY_1_BYTES)
-    entries = np.insert(old, [8 * _SOFT_TARGET_IN_2] * 8, 0, axis=1)
+    entries = np.insert(old, [_SOFT_TARGET_AT] * 8, 0, axis=1)
     return History(entries.tobytes(), tuple(Origin(*origin) for origin in origins))
 
 

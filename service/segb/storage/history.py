@@ -94,7 +94,7 @@ class History:
     ) -> None:
         self.packed, self.origins = packed, origins  # the entries, in step order
         self.carried = carried  # over resets, into the latest entry's totals
-        self.prior = prior  # from the campaign's memory, as float32
+        self.prior = prior  # from the campaign's memory, as float32. Empty until that has been read
         self.latest: Values = _ENTRY.unpack_from(packed, -_SIZE) if packed else ()
 
     @property

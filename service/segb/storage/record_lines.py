@@ -36,7 +36,8 @@ def lines(requests: Sequence[Placed], decisions: Sequence[Decision], recorded: b
     now, made = time.time(), []
     for request, decision in zip(requests, decisions, strict=True):
         campaign_id, period_id, revision, values = request.bid
-        memory = None if request.earlier else request.prior or None  # with a period's first step, in base64
+        # The prior, in base64. Only the first step that was decided with it carries it.
+        memory = None if request.earlier and request.history.prior else request.prior or None
         multiplier, spend_cap, planned_budget, (source, reason, model_version, arm, warnings) = decision
         asked = (FORMAT_VERSION, now, campaign_id, period_id, revision, *values)
         origin = (source, reason or None, model_version, arm and arm.split, arm and arm.name, warnings)
