@@ -12,19 +12,25 @@ import numpy as np
 import pytest
 import torch
 
+from segb.bidding.features import FEATURES, PLANNED
 from segb.errors import SegbError
 from segb.runtime.bundle import STARTER, read_bundle
 from segb.runtime.onnx_backend import onnx_model
 from segb.runtime.parity import sample_inputs
 from segb_training.data.load import save_dataset
+from segb_training.data.stored import StoredDataset
+from segb_training.evaluation.evaluate import mean_share_of_oracle
 from segb_training.evaluation.text import validation_text
 from segb_training.export.bundle import check_parity
+from segb_training.market.bidders import model_bidder
+from segb_training.market.campaigns import with_memory
 from segb_training.market.simulate import simulate
 from segb_training.models.planner import Planner
 from segb_training.models.policy import Policy
 from segb_training.models.torch_model import TorchModel
 from segb_training.settings import Settings, fine_tuning
 from tests.commands import TINY, segb
+from tests.released import V1
 from tests.servers import redis_server, segb_server, wait_until
 
 
@@ -88,7 +94,12 @@ def test_landscapes_are_used_by_default_and_the_best_stage_is_kept(dataset, tmp_
         "evaluate", dataset, "--validation", "--model", tmp_path, "--json", "--budget-scale", 0.5, 1, 1.5
     )
     share = json.loads(replayed.stdout)["mean"]["model"]["share_of_oracle"]
-    assert share == pytest.approx(figures["share_of_oracle"], rel=1e-3)
+    assert share == pytest.approx(figures["share_of_oracle"], abs=0.05)  # with the model's own memory
+    earlier, held_out = (part.load() for part in StoredDataset.open(dataset).split())
+    share = mean_share_of_oracle(
+        with_memory(held_out, earlier), model_bidder(onnx_model(read_bundle(tmp_path)))
+    )
+    assert share == pytest.approx(figures["share_of_oracle"], rel=1e-3)  # with the controller's
 
 
 def test_fine_tuning_that_does_harm_gives_back_the_model_it_began_with(dataset, tmp_path):
@@ -105,12 +116,50 @@ def test_fine_tuning_that_does_harm_gives_back_the_model_it_began_with(dataset, 
     )
     tuned, starter = read_bundle(tmp_path), read_bundle(STARTER)
     assert tuned.manifest.validation["stage"] == "init"
-    assert tuned.files["weights.safetensors"] == starter.files["weights.safetensors"]
+    inputs = sample_inputs(starter.manifest, 16)
+    np.testing.assert_allclose(
+        *(onnx_model(each).graph(inputs).action for each in (tuned, starter)), atol=1e-4
+    )
+
+
+def test_a_bundle_of_the_first_release_is_fine_tuned_without_an_outlook(tmp_path):
+    brief = [
+        "rounds=1",
+        "episodes=16",
+        "planner.updates=2",
+        "policy.updates=2",
+        "grpo.updates=2",
+        "grpo.periods=2",
+    ]
+    changes = (f"--set=hindsight.{change}" for change in brief)
+    segb("train", V1 / "dataset", "--out", tmp_path, "--init", V1 / "bundle", *changes)
+    manifest = read_bundle(tmp_path).manifest
+    assert (manifest.planned, manifest.features) == (PLANNED, FEATURES)
+    assert len(manifest.validation["share_of_oracle_by_stage"]) == 3
+
+
+def test_a_warm_up_is_remembered_and_not_scored(tmp_path):
+    days = simulate("random", periods=3, steps=12, seed=0, campaigns=6)
+    for name, rows in {"earlier": days.period_ids < "2", "later": days.period_ids == "2"}.items():
+        save_dataset(days.take(np.flatnonzero(rows)), tmp_path / name)
+    command = "evaluate", tmp_path / "later", "--json"
+    cold, warm = (
+        json.loads(segb(*command, *more).stdout) for more in ([], ["--warm-up", tmp_path / "earlier"])
+    )
+    assert cold["periods"] == warm["periods"] == 6
+    assert cold["mean"]["constant"] == warm["mean"]["constant"]
+    assert warm["mean"]["controller"]["share_of_oracle"] > cold["mean"]["controller"]["share_of_oracle"]
+
+
+def test_simulated_campaigns_run_for_every_period(tmp_path):
+    segb("simulate", "--market", "random", "--campaigns", 5, "--periods", 3, "--steps", 8, "--out", tmp_path)
+    assert StoredDataset.open(tmp_path).names == {(f"random-{n}", day) for n in range(5) for day in "012"}
 
 
 def test_fine_tuning_gives_a_bundle_of_a_longer_context_its_own_schedule():
-    starter, small = fine_tuning(read_bundle(STARTER).manifest.settings), fine_tuning(Settings().model_dump())
-    assert (starter.policy.context, starter.hindsight.policy.batch, starter.hindsight.rounds) == (8, 64, 4)
+    longer = Settings().changed(["planner.context=8", "policy.context=8"])
+    long, small = fine_tuning(longer.model_dump()), fine_tuning(Settings().model_dump())
+    assert (long.policy.context, long.hindsight.policy.batch, long.hindsight.rounds) == (8, 64, 4)
     assert (small.policy.context, small.hindsight.policy.batch, small.hindsight.rounds) == (2, 256, 3)
 
 
@@ -166,6 +215,7 @@ def test_mistakes_get_a_message_and_no_traceback(dataset, logs_only, tmp_path):
         (["evaluate", tmp_path], "not a dataset"),
         (["evaluate", dataset, "--budget-scale", 0], "above 0"),
         (["evaluate", dataset, "--url", "localhost"], "not a URL"),
+        (["evaluate", dataset, "--warm-up", dataset], "earlier periods only"),
         (["train", dataset, "--out", tmp_path, "--set", "grpo.grup=2"], "grpo.grup"),
     ]:
         failed = segb(*arguments, check=False)

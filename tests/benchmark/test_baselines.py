@@ -24,7 +24,7 @@ from segb_training.market.simulate import simulate
 
 @pytest.fixture(scope="module")
 def day():
-    return simulate("sparse", periods=1, steps=48, seed=0)
+    return simulate("sparse", periods=1, steps=48, seed=0).with_soft_target(True)
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +78,7 @@ def test_every_candidate_trains_and_bids_within_the_guardrails(name, played):
         before = [weight.clone() for weight in learner.parameters()]
         learner.update()
         assert not all(map(torch.equal, before, learner.parameters()))
-        decisions = learner.bidder(1.0)(histories[:, :20], [])
+        decisions = learner.bidder(1.0)(histories[:, :20], [], logs.known)
         request = histories[:, 19]
         assert (decisions.multiplier <= 2.0001 * histories[:, 18, Field.MULTIPLIER]).all()
         assert (decisions.spend_cap <= np.maximum(request[:, Field.BUDGET] - request[:, Field.COST], 0)).all()
@@ -115,9 +115,9 @@ class Opinions(torch.nn.Module):
 @pytest.mark.parametrize(("slopes", "move"), [([1, 1, -100], 0.1), ([-1, -1, 100], -0.1), ([0, 0], 0)])
 def test_each_critic_has_one_vote(played, slopes, move):
     torch.manual_seed(0)
-    history = played[1][:, :10]
-    voted = with_voting(controller_bidder, Opinions(slopes), 2, 200, 0.1)(history, [])
-    moves = np.log(voted.multiplier / controller_bidder(history, []).multiplier)
+    asked = played[1][:, :10], [], played[0].known
+    voted = with_voting(controller_bidder, Opinions(slopes), 2, 200, 0.1)(*asked)
+    moves = np.log(voted.multiplier / controller_bidder(*asked).multiplier)
     assert np.median(moves) == pytest.approx(move, abs=0.005)
 
 

@@ -21,7 +21,6 @@ from segb_training.benchmark.markets import COLD, DENSE, GIVEN, make_markets, op
 from segb_training.benchmark.run import run_benchmark, work_name
 from segb_training.benchmark.sizes import QUICK, SCALES
 from segb_training.data.load import save_dataset
-from segb_training.data.stored import StoredDataset
 from segb_training.evaluation.evaluate import run_trials
 from segb_training.market.bidders import controller_bidder
 from segb_training.market.simulate import simulate
@@ -98,10 +97,12 @@ def test_every_policy_is_scored_at_every_budget_and_seed(resumed):
 
 
 def test_the_controller_scores_as_in_segb_evaluate(resumed, days):
-    test = StoredDataset.open(days[1]).sample(QUICK.most_periods).load()
-    for trial in run_trials(test, {"controller": controller_bidder}, SCALES):
-        share = shares(resumed[0] / "results.csv")["controller", trial.budget_scale, 0]
-        assert share == pytest.approx(trial.share_of_oracle("controller"))
+    """At the whole budget, since the benchmark makes its memories once, under that."""
+    _, validation, test = open_given(*days, QUICK)
+    bidders, warm_up = {"controller": controller_bidder}, validation.just_before(test)
+    (trial,) = run_trials(test.load(), bidders, [1], warm_up=warm_up, soft_target=True)
+    share = shares(resumed[0] / "results.csv")["controller", 1, 0]
+    assert share == pytest.approx(trial.share_of_oracle("controller"))
 
 
 def test_ablations_reuse_the_stages_that_they_do_not_change(resumed):

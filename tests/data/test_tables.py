@@ -54,13 +54,13 @@ def test_a_file_in_place_of_the_folder_is_kept(out):
     assert out.read_text() == "mine"
 
 
-def test_only_another_format_version_is_refused(out):
+def test_only_a_later_format_version_is_refused(out):
     write_dataset(out, STEPS, None)
     connection, files = duckdb.connect(), str(out / "*.parquet")
     connection.execute("COPY (SELECT 1) TO ?", [str(out / "warehouse.parquet")])
     check_format(connection, files)
     connection.execute(
-        "COPY (SELECT 1) TO ? (KV_METADATA {segb_format_version: '2'})", [str(out / "newer.parquet")]
+        "COPY (SELECT 1) TO ? (KV_METADATA {segb_format_version: '3'})", [str(out / "newer.parquet")]
     )
-    with pytest.raises(SegbError, match=r"newer\.parquet has dataset format 2"):
+    with pytest.raises(SegbError, match=r"newer\.parquet has dataset format 3"):
         check_format(connection, files)

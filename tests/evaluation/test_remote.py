@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 from segb.runtime.bundle import STARTER, read_bundle
@@ -16,20 +17,23 @@ from tests.servers import segb_server
 
 
 def test_replays_that_overlap_keep_the_local_score_and_leave_no_history(tmp_path):
-    (periods,) = load_dataset(V1 / "dataset").groups
+    (days,) = load_dataset(V1 / "dataset").groups
+    periods = days.take(np.flatnonzero(days.period_ids == days.period_ids[0]))
     local = replay(periods, model_bidder(onnx_model(read_bundle(STARTER)))).score
     with segb_server("--state-dir", tmp_path) as url:
         scores = []
 
-        def interrupted(records, keys):
+        def interrupted(records, keys, priors):
             if records.shape[1] == periods.steps // 2:
                 with closing(RemoteBidder(url, None)) as second:
-                    scores.extend(replay(periods, second).score for _ in range(2))
-            return first(records, keys)
+                    for _ in range(2):
+                        scores.append(replay(periods, second).score)
+                        second.forget()
+            return first(records, keys, priors)
 
         with closing(RemoteBidder(url, None)) as first:
             scores.append(replay(periods, interrupted).score)
-            assert histories(tmp_path) == len(periods)
+            assert histories(tmp_path) == 2 * len(periods)  # and as many memories
         assert histories(tmp_path) == 0
     assert scores == [pytest.approx(local, rel=1e-3)] * 3
 

@@ -55,7 +55,7 @@ def test_other_units_move_the_multiplier_by_their_factor_alone(starter, dense, m
     other = replace(other.scaled(Field.TARGET_CPA, money / outcomes), landscapes=market)
     plain, changed = replay(dense, starter), replay(other, starter)
     # Whether the last cent of a budget is left depends on rounding.
-    live = plain.histories[..., Field.COST] < 0.999 * plain.table[..., Field.BUDGET]
+    live = plain.histories[:, :-1, Field.COST] < 0.999 * plain.table[..., Field.BUDGET]
     expected = plain.table[..., Field.MULTIPLIER] * money / outcomes
     np.testing.assert_allclose(changed.table[..., Field.MULTIPLIER][live], expected[live], rtol=0.01)
 

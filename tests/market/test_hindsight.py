@@ -34,9 +34,21 @@ def test_the_label_spends_what_is_left_over_the_steps_that_are_left():
 
 @pytest.mark.parametrize("market", ["sparse", "random"])
 def test_the_first_label_is_worth_the_oracle(market):
-    periods = simulate(market, periods=1, steps=48, seed=2)
+    periods = simulate(market, periods=1, steps=48, seed=2).with_soft_target(True)
     _, scores = best_multipliers(played(periods), periods.table[:, 0, Field.TARGET_CPA])
     assert scores[:, 0].sum() == pytest.approx(oracle(periods).sum(), rel=0.02)
+
+
+def test_the_label_passes_a_soft_target_for_volume_but_keeps_a_limit():
+    def cpa(soft):
+        periods = flat_market(budget=1e6).with_soft_target(soft)
+        periods.market.outcomes[..., 1:] = [[10, 1], [36, 3]]  # three times as much, at a CPA of 12
+        periods.table[..., [Field.COST, Field.EXPECTED_CONVERSIONS]] = 0
+        multipliers, _ = best_multipliers(periods, np.array([10.0]))
+        _, cost, conversions = periods.market.at(0, multipliers[:, :1])[0, 0]
+        return cost / conversions
+
+    assert (cpa(soft=True), cpa(soft=False)) == pytest.approx((12, 10))
 
 
 def test_random_markets_are_second_price_and_of_every_size():
@@ -79,3 +91,7 @@ def test_estimated_landscapes_come_near_the_true_ones(auctions):
 def test_no_landscapes_are_estimated_from_absent_or_useless_prices(auctions, spoil):
     spoilt = auctions.scaled(Field.PRICE_SUM, spoil(auctions.table.shape[:2]))
     assert fit_response(*last_day_apart(spoilt)) is None
+
+
+def test_a_daypart_never_takes_all_of_a_campaigns_steps():
+    assert simulate("random", periods=1, steps=2, seed=0).table[..., Field.TARGET_CPA].all()

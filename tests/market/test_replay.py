@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -54,10 +56,28 @@ def test_simulated_days_are_like_auctionnets(market, mean_pvalue):
 
 
 def test_the_controller_is_sound_all_day_from_bare_requests_alone():
-    def forgetful(records, keys):
+    def forgetful(records, keys, priors):
         request = records[:, -1:].copy()
         request[..., Field.BID_SUM] = np.nan
-        return controller_bidder(request, keys)
+        return controller_bidder(request, keys, priors)
 
-    periods = simulate("random", periods=2, steps=48, seed=5)
+    periods = simulate("random", periods=2, steps=48, seed=5).with_soft_target(True)
     assert replay(periods, forgetful).score.sum() > 0.75 * oracle(periods).sum()
+
+
+def test_billing_by_the_click_charges_whole_clicks_and_as_much_on_average():
+    periods = flat_market(steps=48, budget=1e9).take(np.zeros(100, np.intp))
+    luck = np.random.default_rng(0).random((100, 48))
+    engine = replace(Engine.reliable(periods), click_price=np.repeat([0.0, 40.0], 50), click_luck=luck)
+    plain, billed = np.split(replay(periods, constant_bidder, engine).table[..., Field.COST], 2)
+    assert plain == pytest.approx(28)
+    assert not (billed % 40).any() and (billed == 0).mean() == pytest.approx(np.exp(-28 / 40), abs=0.03)
+    assert billed.mean() == pytest.approx(28, rel=0.05)
+
+
+def test_stale_totals_stand_still_until_a_refresh_and_the_close_is_whole():
+    periods = flat_market(steps=8, budget=1e9).take(np.zeros(2, np.intp))
+    run = replay(periods, constant_bidder, replace(Engine.reliable(periods), refresh=np.array([1, 3])))
+    fresh, stale = run.histories[..., Field.COST] / 28
+    assert fresh == pytest.approx(range(9))
+    assert stale == pytest.approx([0, 0, 0, 3, 3, 3, 6, 6, 8])

@@ -9,6 +9,7 @@ import pytest
 import segb
 import segb_training
 from segb.bidding.features import observe, returns_to_go
+from segb.bidding.records import Field
 from segb.runtime.bundle import read_bundle
 from segb.runtime.device import Runtime
 from segb.runtime.loading import load_model
@@ -18,7 +19,7 @@ from tests.released import V1
 @pytest.mark.parametrize("runtime", Runtime)
 def test_it_plans_and_acts_as_it_did(runtime):
     model, then = load_model(read_bundle(V1 / "bundle"), runtime), np.load(V1 / "outputs.npz")
-    observation = observe(then["records"], model.context)
+    observation = observe(np.insert(then["records"], Field.SOFT_TARGET, 0, axis=2), model.context)
     returns = returns_to_go(observation.scores, model.target_return)
     plan, action = model.infer(observation.states, returns, range(len(returns)))
     assert plan == pytest.approx(then["plan"], abs=1e-5)
@@ -39,6 +40,7 @@ LATER = {
 IN_THE_LATER_SEGB = """
 import sys, pathlib, numpy
 from segb.bidding.features import FEATURES, observe, returns_to_go
+from segb.bidding.records import Field
 from segb.runtime.bundle import STARTER, read_bundle
 from segb.runtime.loading import load_model
 from segb_training.settings import fine_tuning
@@ -48,7 +50,7 @@ assert "new" in FEATURES
 load_model(read_bundle(STARTER))
 bundle, then = read_bundle(pathlib.Path(sys.argv[1], "bundle")), numpy.load(sys.argv[1] + "/outputs.npz")
 for model in load_model(bundle), restore_model(bundle, "cpu", fine_tuning(bundle.manifest.settings)):
-    seen = observe(then["records"], model.context)
+    seen = observe(numpy.insert(then["records"], Field.SOFT_TARGET, 0, axis=2), model.context)
     _, action = model.infer(seen.states, returns_to_go(seen.scores, model.target_return), range(12))
     numpy.testing.assert_allclose(action, then["action"], atol=1e-5)
 """

@@ -57,8 +57,10 @@ def test_every_stored_landscape_is_loaded():
         assert group.market.outcomes[index, row["step"], point].tolist() == np.float32(stored).tolist()
 
 
-def test_the_bundle_scores_on_the_dataset_as_it_did():
+def test_the_bundle_scores_as_it_did_on_a_soft_target_and_is_held_to_a_limit():
     then = json.loads((V1 / "evaluation.json").read_text())
-    now = json.loads(segb("evaluate", V1 / "dataset", "--model", V1 / "bundle", "--json").stdout)["mean"]
+    command = "evaluate", V1 / "dataset", "--model", V1 / "bundle", "--json"
+    now = json.loads(segb(*command, "--soft-target").stdout)["mean"]
     assert now["constant"] == pytest.approx(then["constant"], rel=1e-12)
     assert now["model"] == pytest.approx(then["model"], abs=0.02)
+    assert json.loads(segb(*command).stdout)["mean"]["model"]["over_target"] < then["model"]["over_target"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pydantic_core import to_json
 
-from segb.bidding.features import FEATURES
+from segb.bidding.features import FEATURES, PLANNED
 from segb.errors import SegbError
 from segb.runtime.bundle import GRAPH, MANIFEST, STARTER, checksum, read_bundle
 from segb.runtime.device import Device, Runtime, missing_gpu
@@ -20,8 +20,8 @@ def folder(tmp_path):
 
 
 def test_noise_depends_on_a_campaigns_own_seed_alone():
-    together = planner_noise([1, 2**64 - 1], 5)
-    assert np.array_equal(together[1], planner_noise([2**64 - 1], 5)[0])
+    together = planner_noise([1, 2**64 - 1], 5, 11)
+    assert np.array_equal(together[1], planner_noise([2**64 - 1], 5, 11)[0])
     assert not np.array_equal(together[0], together[1])
 
 
@@ -29,7 +29,7 @@ def test_the_planner_gets_the_seeds_noise_and_the_policy_gets_the_plan(folder):
     model = load_model(read_bundle(folder))
     states = np.zeros((2, CONTEXT, len(FEATURES)), np.float32)
     plan, action = model.infer(states, np.zeros((2, CONTEXT), np.float32), [7, 8])
-    assert plan == pytest.approx(planner_noise([7, 8], DIFFUSION_STEPS).mean(axis=1), abs=1e-6)
+    assert plan == pytest.approx(planner_noise([7, 8], DIFFUSION_STEPS, len(PLANNED)).mean(axis=1), abs=1e-6)
     assert action == pytest.approx(plan.mean(axis=1), abs=1e-6)
     assert model.provider == CPU
 
@@ -80,6 +80,8 @@ def test_a_bundle_with_right_checksums_must_also_work(tmp_path, content, message
         ({"context": 200_000}, "context: Input should be less than or equal to 48"),
         ({"diffusion_steps": 10**9}, "diffusion_steps"),
         ({"features": ("time_left", "moon")}, "reads the feature 'moon'"),
+        ({"planned": ()}, "planned"),
+        ({"format_version": 3}, "format version 3.*Upgrade segb"),
         ({"validation": {"notes": "x" * 2**20}}, "too large"),
     ],
 )

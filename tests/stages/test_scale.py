@@ -8,7 +8,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from loadtest.processes import HOST, free_port
-from segb.bidding.features import FEATURES, PLANNED
+from segb.bidding.features import FEATURES
 from segb.runtime.bundle import read_bundle
 from segb_training.data import stored
 from segb_training.data.load import save_dataset
@@ -77,16 +77,14 @@ def test_training_streams_every_part_and_never_loads_more(tmp_path, monkeypatch)
     monkeypatch.setattr(stored.StoredDataset, "load", lambda part: loads.append(part) or load(part))
     job = TrainingRun(Settings().changed(TINY[1::2]), "streamed", logs_only=True)
     train(stored.StoredDataset.open(tmp_path), job, tmp_path / "model")
-    seen = {
-        pair for part in loads for pair in zip(part.keys["campaign_id"], part.keys["period_id"], strict=True)
-    }
+    seen = set().union(*(part.names for part in loads))
     assert (max(map(len, loads)), len(seen)) == (48, 3 * 48)
 
 
 def test_mixed_precision_learns_in_bfloat16_and_acts_in_fp32(monkeypatch):
     torch.manual_seed(0)
     policy = Policy(Settings().policy)
-    inputs = torch.randn(16, 8, len(FEATURES)), torch.ones(16, 8), torch.zeros(16, 8, len(PLANNED))
+    inputs = torch.randn(16, 8, len(FEATURES)), torch.ones(16, 8), torch.zeros(16, 8, policy.changes.size)
     exact = policy.act_each(*inputs)
     monkeypatch.setattr(transformer, "MIXED_PRECISION_DEVICES", {"cpu"})
     mixed = policy.act_each(*inputs)
