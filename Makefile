@@ -21,13 +21,10 @@ lint: .venv/.all
 
 # Train the bundled model again, from simulated markets alone.
 starter: .venv/.all
-	$(BIN)/segb simulate --market mixed --periods 70 --out runs/starter-data
+	$(BIN)/segb simulate --market mixed --periods 10 --campaigns 576 --out runs/starter-data
 	$(BIN)/segb train runs/starter-data --name starter --out service/segb/starter \
-		--set planner.context=8 --set policy.context=8 \
-		--set hindsight.rounds=4 --set hindsight.episodes=6144 --set hindsight.fault_rate=1 \
-		--set hindsight.planner.updates=1000 --set hindsight.planner.batch=64 \
-		--set hindsight.policy.updates=3000 --set hindsight.policy.batch=64 \
-		--set hindsight.grpo.updates=1800 --set hindsight.grpo.learning_rate=2e-4
+		--set hindsight.episodes=6144 --set hindsight.fault_rate=0.7 --set hindsight.rehearsal=0.35 \
+		--set hindsight.grpo.updates=1200
 	rm -r service/segb/starter/tensorboard
 
 $(BIN)/pip:

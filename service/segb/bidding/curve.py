@@ -20,6 +20,7 @@ FADE_TICKS = (6.0, 48.0)  # in which evidence fades by e: in a steady market, an
 FIRST_FADE_TICKS = 12.0  # without a prior
 STALE_TICKS = 6  # for which totals that stand still may be waiting for a refresh
 LARGEST_MOVE = 1.5  # from the anchor, in logs
+SHADING_SPREAD = 0.2  # between campaigns, in logs
 NEWTON_STEPS = 4
 
 
@@ -112,7 +113,10 @@ def fit_curve(records: Floats, priors: Floats, timeline: Timeline, ticks: slice,
     )
     dearness = gains(dear) / np.maximum(gains(usual), 1e-9)
     winning_bids = value * bids / np.maximum(offered, 1e-300)
-    terms = np.array([offered, bids, value, offered * dearness, gained[..., Total.COST], winning_bids])
+    cost = gained[..., Total.COST]
+    paid_share = running[..., Total.COST] / np.maximum(winning_bids.cumsum(axis=1), 1e-300)
+    scatter = (cost - paid_share * winning_bids) ** 2
+    terms = np.array([offered, bids, value, offered * dearness, cost, winning_bids, scatter])
     recent = (terms * np.exp(time * TICKS / fade)).cumsum(axis=2)
     changed_at = np.maximum.accumulate(time * (gained[..., Total.OPPORTUNITIES] > 0), axis=1)
     sums = np.concatenate([recent, changed_at[None]])
@@ -120,7 +124,9 @@ def fit_curve(records: Floats, priors: Floats, timeline: Timeline, ticks: slice,
     now = timeline.totals[:, ticks].transpose(2, 0, 1)
     time, traffic = now[Total.TIME], now[Total.PVALUE_SUM]
     changed_at = sums[-1]
-    offered, bids, value, dear_offered, cost, winning_bids = sums[:-1] * np.exp(-changed_at * TICKS / fade)
+    offered, bids, value, dear_offered, cost, winning_bids, scatter = sums[:-1] * np.exp(
+        -changed_at * TICKS / fade
+    )
 
     # Totals that stand still tell nothing new, so the rest begins where they last moved.
     stale = np.where(traffic > 0, np.minimum(time - changed_at, STALE_TICKS / TICKS), 0)
@@ -132,7 +138,10 @@ def fit_curve(records: Floats, priors: Floats, timeline: Timeline, ticks: slice,
 
     # Without evidence, a bid of the target is taken to buy what the budget asks for.
     budget, log_target = records[:, -1:, Field.BUDGET], np.log(target)[:, None]
-    shading_weight = np.where(has_prior, known[Known.SHADING_WEIGHT], 0) + 0.003 * budget
+    lump = scatter / (cost + 1e-300)  # about the price of a click, where clicks are billed
+    shading_weight = (
+        np.where(has_prior, known[Known.SHADING_WEIGHT], lump / SHADING_SPREAD**2) + 0.003 * budget
+    )
     usual_shading = np.where(has_prior, known[Known.SHADING], 1 / TYPICAL_SHADING)
     shading = _within((cost + shading_weight) / (winning_bids + shading_weight / usual_shading), 0.02, 1.5)
     has_bid = offered > 0

@@ -19,8 +19,9 @@ from segb.bidding.timeline import TICKS, Timeline
 
 RECENT_TICKS = 4
 WINDOWS = ("last", "recent", "all")  # the last tick, the last RECENT_TICKS, and the period so far
-TARGET_TOLERANCE = 1.03  # x the target: the CPA at which the curve may end before a guardrail steps in
-_TARGETS = np.array([1, TARGET_TOLERANCE])[:, None, None]
+# How far over the target the curve may end before a guardrail steps in, and how much further at a period's
+# start, when the curve is a guess.
+TARGET_TOLERANCE, EARLY_TOLERANCE = 0.03, 0.4
 _TICK_ENDS = np.array([0, 1 / TICKS])[:, None, None]
 
 
@@ -58,7 +59,9 @@ class Signals:
         self.curve = curve = fit_curve(records, priors, timeline, slice(RECENT_TICKS, None), target)
         self.log_target = np.log(target)[:, None]
         self.for_budget = curve.for_budget(budget)
-        self.for_target, self.for_tolerance = curve.for_target(target[:, None] * _TARGETS)
+        tolerance = TARGET_TOLERANCE + EARLY_TOLERANCE * (1 - curve.usual_share)
+        targets = target[:, None] * (1 + np.multiply.outer((0, 1), tolerance))
+        self.for_target, self.for_tolerance = curve.for_target(targets)
         self.last = np.log(self.multiplier[0]) + self.log_target
         self.reference = pace(curve, self.for_budget, self.for_target, self.last)
         self.rest_cost, self.rest_value = curve.at(self.reference)

@@ -135,11 +135,14 @@ def _not_over_target(past: _Past, signals: Signals) -> Floats:
 
 
 def _on_course(signals: Signals) -> Floats:
-    """The response curve must end the period near enough to the target."""
-    unknown = signals.log_target[:, 0] + np.log(TYPICAL_SHADING)
-    return np.asarray(
-        np.exp(np.where(signals.curve.traffic[:, -1] > 0, signals.for_tolerance[:, -1], unknown))
+    """The response curve must end the period near enough to the target. A bid of the target always may
+    be made, since no win pays more than its bid."""
+    log_target = signals.log_target[:, 0]
+    known, unknown = (
+        np.maximum(signals.for_tolerance[:, -1], log_target),
+        log_target + np.log(TYPICAL_SHADING),
     )
+    return np.asarray(np.exp(np.where(signals.curve.traffic[:, -1] > 0, known, unknown)))
 
 
 def _no_dumping(past: _Past, signals: Signals) -> Floats:
@@ -148,8 +151,8 @@ def _no_dumping(past: _Past, signals: Signals) -> Floats:
     raised |= past.request[:, Field.TARGET_CPA] > past.records[..., Field.TARGET_CPA].min(axis=1)
     raised |= (past.records[..., Field.MULTIPLIER] == past.records[..., Field.MAX_MULTIPLIER]).any(axis=1)
     mean = signals.multiplier[2, :, -1] * np.exp(signals.log_target[:, 0])
-    rise = np.interp(1 - signals.curve.usual_share[:, -1], (0, LAST_PART), LATE_RISES, right=np.inf)
-    return np.where(raised, np.inf, rise * mean)
+    left = 1 - signals.curve.usual_share[:, -1]
+    return np.where(raised | (left > LAST_PART), np.inf, mean * np.interp(left, (0, LAST_PART), LATE_RISES))
 
 
 def _ceiling(request: Floats) -> Floats:

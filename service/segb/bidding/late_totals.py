@@ -9,6 +9,7 @@ OUTCOMES = slice(Field.WINS, Field.EXPECTED_CONVERSIONS + 1)  # wins, cost and v
 MARGIN = 1.05  # on spend not yet reported
 # Costs that scatter more than this about their estimates are billed by the click, and are not late.
 LUMPY_SCATTER, LEAST_REPORTS = 0.5, 3
+LUMPY_EXCESS = 1.3  # so are those that have come to more than this x the winning bids
 
 
 def fill_late_totals(records: Floats) -> tuple[Floats, Flags]:
@@ -32,13 +33,15 @@ def _filled(records: Floats) -> Floats:
     # Cost counts as a win. Until wins are reported, it is taken to have bought average traffic.
     value_for_cost = np.where(value[:, -1:] > 0, value[:, -1:] / cost[:, -1:], 1 / target)
     records[..., Field.WINS] = wins = _follow(wins, cost, value_for_cost / mean_pvalue)
-    records[..., Field.EXPECTED_CONVERSIONS] = value = _follow(value, wins, mean_pvalue)
+    sent_value, value = value, _follow(value, wins, mean_pvalue)
+    records[..., Field.EXPECTED_CONVERSIONS] = value
+    knows_bids = (cost[:, 0] == 0) & (value == sent_value).all(axis=1)
 
     # Cost follows the sum of the winning bids. Until it is reported, it is taken to be all of that.
     served = np.roll(records[..., Field.MULTIPLIER], 1, axis=1)
     bids = (np.where(served > 0, served, target) * np.maximum(gains(value), 0)).cumsum(axis=1)
     estimate = _follow(cost, bids, np.ones_like(target), MARGIN)
-    records[..., Field.COST] = np.where(_is_lumpy(cost, bids)[:, None], cost, estimate)
+    records[..., Field.COST] = np.where(_is_lumpy(cost, bids, knows_bids)[:, None], cost, estimate)
     return records
 
 
@@ -52,12 +55,13 @@ def _follow(total: Floats, leader: Floats, first_ratio: Floats, margin: float = 
     return np.asarray(np.maximum(np.minimum(total + unreported, later), total))
 
 
-def _is_lumpy(cost: Floats, bids: Floats) -> Flags:
+def _is_lumpy(cost: Floats, bids: Floats, knows_bids: Flags) -> Flags:
     reported, led = _reports(cost, bids)
     expected = gains(led) * cost[:, -1:] / led[:, -1:]
     missed = gains(cost) - expected
     scatters = (missed**2).sum(axis=1) > LUMPY_SCATTER**2 * (expected**2).sum(axis=1)
-    return np.asarray(scatters & (reported.sum(axis=1) >= LEAST_REPORTS))
+    above_bids = (cost > LUMPY_EXCESS * bids).any(axis=1) & knows_bids
+    return np.asarray(above_bids | (scatters & (reported.sum(axis=1) >= LEAST_REPORTS)))
 
 
 def _reports(total: Floats, leader: Floats) -> tuple[Flags, Floats]:

@@ -16,10 +16,10 @@ LIFE = 9  # periods
 FEW_PERIODS = 4096  # a network would learn so few by heart, so they are spliced and get noise
 SPLICES = 8
 VOLUME_NOISE = 0.07  # in logs, for each step, and twice that for a whole life
-SOFT_SHARE, FORGOTTEN_SHARE, NEW_SETTINGS_SHARE = 0.3, 0.08, 0.06
+SOFT_SHARE, FORGOTTEN_SHARE, NEW_SETTINGS_SHARE = 0.3, 0.2, 0.06
 # The shares of campaigns, at a fault rate of 1, that are billed by the click, have stale totals, or report
 # conversions against biased pvalues.
-CLICK_SHARE, STALE_SHARE, BIASED_SHARE = 0.15, 0.15, 0.15
+CLICK_SHARE, STALE_SHARE, BIASED_SHARE = 0.2, 0.15, 0.15
 FEWEST_CLICKS, MOST_CLICKS = 8, 300  # in a period
 
 

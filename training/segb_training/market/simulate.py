@@ -14,12 +14,12 @@ from segb_training.market.random_market import random_campaigns
 
 def simulate(market: str, periods: int, steps: int, seed: int, campaigns: int = ADVERTISERS) -> Periods:
     """Every campaign runs for all the periods. `campaigns` counts those of `random` markets. `mixed` has
-    half as many again in `sparse` auctions, in every other one of which all rivals run segb's controller."""
+    as many again in `sparse` auctions, in every other one of which all rivals run segb's controller."""
     rng = np.random.default_rng(seed)
     if market in ("sparse", "dense"):
         return _auction(rng, market == "dense", periods, steps)
     parts = [random_campaigns(rng, campaigns, periods, steps)]
-    for number in range(-(-campaigns // (2 * ADVERTISERS)) if market == "mixed" else 0):
+    for number in range(-(-campaigns // ADVERTISERS) if market == "mixed" else 0):
         if number % 2:
             auction = concatenate([day for day, _ in self_play(rng, controller_bidder, periods, steps)])
         else:

@@ -99,9 +99,8 @@ def _play(
     engine = replace(
         faults, asks=np.ones_like(faults.asks), true_rate=np.ones(len(periods)), omits=faults.omits.copy()
     )
-    engine.omits[:, [Field.CONVERSIONS, Field.MATURED_EXPECTED_CONVERSIONS]] = (
-        True  # their luck would not pair up
-    )
+    # The luck of real conversions would not pair up.
+    engine.omits[:, [Field.CONVERSIONS, Field.MATURED_EXPECTED_CONVERSIONS]] = True
     explorer, count = Explorer(model, settings.deviation, rng), len(periods) // settings.group
 
     def bid(records: Floats, _: Keys, priors: Floats) -> Decisions:
@@ -112,14 +111,10 @@ def _play(
     run = replay(periods, bid, engine)
     target = run.table[:, -1, Field.TARGET_CPA]
     # The best score still in reach falls with each mistake, which puts the blame on the step that made it.
-    _, in_reach = best_multipliers(replace(periods, table=run.table), target)
+    _, in_reach = best_multipliers(replace(periods, table=run.table), target, engine)
     scale = in_reach[:, :1] + 0.05 * run.table[:, -1:, Field.BUDGET] / target[:, None] + 1e-30
-    values = (
-        np.diff(
-            np.column_stack([in_reach, score(run.conversions, run.cost, target, penalty(periods))]), axis=1
-        )
-        / scale
-    )
+    final = score(run.conversions, run.cost, target, penalty(periods, engine))
+    values = np.diff(np.column_stack([in_reach, final]), axis=1) / scale
     for step in reversed(range(periods.steps - 1)):
         values[:, step] += settings.trace * values[:, step + 1]
     groups = values.reshape(count, settings.group, -1)
