@@ -5,6 +5,8 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
+import numpy as np
+
 from loadtest.bench.service import add_model_option
 from loadtest.bench.traffic import LAST_STEP, body, stored_before
 from segb.api.bids import bid_input, response_body
@@ -61,7 +63,7 @@ def _stages(model: BundleModel, size: int) -> dict[str, Callable[[], object]]:
         "features": lambda: observe(records, model.context),
         "model": lambda: model.infer(observation.states, returns, seeds),
         "guardrails": lambda: (
-            guardrails.limit(decisions.multiplier, records, observation.signals),
+            guardrails.limit(decisions.multiplier, records, observation.signals, np.zeros(len(records))),
             guardrails.spend_cap(records[:, -1]),
         ),
         "history encode": lambda: [encode(placed[row].answered(answers[row], 0)[0]) for row in seeds],

@@ -35,6 +35,7 @@ class Curve:
     traffic: Floats  # the pvalues still to come
     spent: Floats
     won: Floats
+    lump: Floats  # about the price of a click where clicks are billed, and otherwise 0
     # What the features compare with the prior.
     usual_share: Floats  # of a usual period's traffic, by the time of the totals
     surprise: Floats  # how much cheaper recent traffic was than the prior says, as a log multiplier
@@ -115,7 +116,9 @@ def fit_curve(records: Floats, priors: Floats, timeline: Timeline, ticks: slice,
     winning_bids = value * bids / np.maximum(offered, 1e-300)
     cost = gained[..., Total.COST]
     paid_share = running[..., Total.COST] / np.maximum(winning_bids.cumsum(axis=1), 1e-300)
-    scatter = (cost - paid_share * winning_bids) ** 2
+    # Only billing by the click charges more than was bid, or nothing for a win.
+    by_click = np.logical_or.accumulate((cost > 1.1 * winning_bids) | ((cost == 0) & (value > 0)), axis=1)
+    scatter = by_click * (cost - paid_share * winning_bids) ** 2
     terms = np.array([offered, bids, value, offered * dearness, cost, winning_bids, scatter])
     recent = (terms * np.exp(time * TICKS / fade)).cumsum(axis=2)
     changed_at = np.maximum.accumulate(time * (gained[..., Total.OPPORTUNITIES] > 0), axis=1)
@@ -138,7 +141,7 @@ def fit_curve(records: Floats, priors: Floats, timeline: Timeline, ticks: slice,
 
     # Without evidence, a bid of the target is taken to buy what the budget asks for.
     budget, log_target = records[:, -1:, Field.BUDGET], np.log(target)[:, None]
-    lump = scatter / (cost + 1e-300)  # about the price of a click, where clicks are billed
+    lump = scatter / (cost + 1e-300)
     shading_weight = (
         np.where(has_prior, known[Known.SHADING_WEIGHT], lump / SHADING_SPREAD**2) + 0.003 * budget
     )
@@ -162,6 +165,7 @@ def fit_curve(records: Floats, priors: Floats, timeline: Timeline, ticks: slice,
         traffic=np.where(has_bid | has_prior, rest, np.nan),
         spent=now[Total.COST],
         won=now[Total.EXPECTED_CONVERSIONS],
+        lump=lump,
         usual_share=usual,
         surprise=np.where(has_bid, (own_odds - usual_odds) / power - (own_anchor - usual_anchor), 0),
         stale_ticks=stale * TICKS,

@@ -61,13 +61,13 @@ class Situation:
     """A batch of campaigns, as far as it can be worked out before the model runs."""
 
     records: Floats  # with late totals estimated
-    cost_estimated: Flags
+    unreported_cost: Floats
     observation: Observation
 
     @classmethod
     def of(cls, records: Floats, context: int, priors: Floats | None = None) -> "Situation":
-        records, estimated = fill_late_totals(records)
-        return cls(records, estimated, observe(records, context, priors))
+        records, unreported = fill_late_totals(records)
+        return cls(records, unreported, observe(records, context, priors))
 
     def ask(self, model: Model, seeds: Sequence[int]) -> tuple[Float32Array, Float32Array]:
         returns = returns_to_go(self.observation.scores, model.target_return)
@@ -113,7 +113,10 @@ def guard(
     reason = guardrails.stop_reason(request)
     stopped, fell_back = reason != "", fallback_reason != ""
     multiplier = guardrails.limit(
-        observation.target_cpa * np.exp(np.minimum(action, 50.0)), records, observation.signals
+        observation.target_cpa * np.exp(np.minimum(action, 50.0)),
+        records,
+        observation.signals,
+        situation.unreported_cost,
     )
     return Decisions(
         multiplier=np.where(stopped, 0.0, multiplier),
@@ -121,5 +124,5 @@ def guard(
         source=np.where(stopped, "guardrail", np.where(fell_back, "fallback", "model")),
         reason=np.where(stopped, reason, fallback_reason),
         planned_budget=np.where(stopped | fell_back, np.nan, planned_budget),
-        cost_estimated=situation.cost_estimated,
+        cost_estimated=situation.unreported_cost > 0,
     )

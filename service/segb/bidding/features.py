@@ -19,9 +19,8 @@ from segb.bidding.timeline import TICKS, Timeline
 
 RECENT_TICKS = 4
 WINDOWS = ("last", "recent", "all")  # the last tick, the last RECENT_TICKS, and the period so far
-# How far over the target the curve may end before a guardrail steps in, and how much further at a period's
-# start, when the curve is a guess.
-TARGET_TOLERANCE, EARLY_TOLERANCE = 0.03, 0.4
+TARGET_TOLERANCE = 0.03  # how far over the target the curve may end before a guardrail steps in
+LUCK_DEVIATIONS = 3  # by which billing by the click may put the cost off, before it counts against the bids
 _TICK_ENDS = np.array([0, 1 / TICKS])[:, None, None]
 
 
@@ -57,9 +56,10 @@ class Signals:
 
         self.soft = (records[:, -1:, Field.SOFT_TARGET] == 1).repeat(len(back), axis=1)
         self.curve = curve = fit_curve(records, priors, timeline, slice(RECENT_TICKS, None), target)
-        self.log_target = np.log(target)[:, None]
+        self.target, self.log_target = target, np.log(target)[:, None]
         self.for_budget = curve.for_budget(budget)
-        tolerance = TARGET_TOLERANCE + EARLY_TOLERANCE * (1 - curve.usual_share)
+        self.luck = LUCK_DEVIATIONS * np.sqrt(curve.lump / (curve.spent + 1e-300))  # as a share of the cost
+        tolerance = TARGET_TOLERANCE + self.luck
         targets = target[:, None] * (1 + np.multiply.outer((0, 1), tolerance))
         self.for_target, self.for_tolerance = curve.for_target(targets)
         self.last = np.log(self.multiplier[0]) + self.log_target

@@ -17,6 +17,8 @@ DEFAULT_CEILING = 10.0  # x target
 LEAST_MULTIPLIER = 1e-4  # x target: a live campaign always bids something
 MAX_RISE = 2.0  # in a tick
 PROBE_RISE = 1.1  # the least rise in a tick, while there is traffic but has never been a win
+OPENING_CEILING = 2.0  # x target, until a bid has met traffic
+BRAKE_TICKS, BRAKE_TOLERANCE = 3, 0.05
 # Over the last part of a period's usual traffic, the highest bid falls toward the period's mean multiplier.
 LAST_PART = 0.25
 LATE_RISES = (1.2, 2.4)  # x that mean: at the very end, and where the last part begins
@@ -42,13 +44,18 @@ def spend_cap(request: Floats) -> Floats:
     return np.minimum(remaining, np.maximum(burst, STEP_PACE_MULTIPLE * even_share))
 
 
-def limit(multiplier: Floats, records: Floats, signals: Signals) -> Floats:
-    """A later rule overrides an earlier one."""
+@np.errstate(all="ignore")  # NaN stands for no limit
+def limit(multiplier: Floats, records: Floats, signals: Signals, unreported: Floats) -> Floats:
+    """A later rule overrides an earlier one. `unreported` is the part of the cost that is an estimate."""
     request, past = records[:, -1], _Past(records)
     multiplier = np.minimum(np.maximum(multiplier, _probe(past)), _highest_rise(past))
-    within_target = np.fmin(
-        np.fmin(_not_over_target(past, signals), _on_course(signals)), _no_dumping(past, signals)
+    ceilings = (
+        _not_over_target(past, signals, unreported),
+        _on_course(signals),
+        _brake(signals, unreported),
+        _no_dumping(past, signals),
     )
+    within_target = np.fmin.reduce(ceilings)
     multiplier = np.where(request[:, Field.SOFT_TARGET] == 1, multiplier, np.fmin(multiplier, within_target))
     multiplier = np.maximum(multiplier, LEAST_MULTIPLIER * request[:, Field.TARGET_CPA])
     multiplier = np.minimum(multiplier, _ceiling(request))
@@ -129,20 +136,29 @@ def _has_new_settings(past: _Past) -> Flags:
     return np.asarray(past.has_bid & ((request[:, Field.BUDGET] > last[:, Field.BUDGET]) | unbound))
 
 
-def _not_over_target(past: _Past, signals: Signals) -> Floats:
+def _not_over_target(past: _Past, signals: Signals, unreported: Floats) -> Floats:
     """A campaign that is over its target does not bid more."""
-    return np.where(past.has_bid & (signals.slack[:, -1] < 0), past.last_multiplier, np.inf)
+    is_over = signals.slack[:, -1] + unreported / signals.budget[:, 0] < 0
+    return np.where(past.has_bid & is_over, past.last_multiplier, np.inf)
 
 
 def _on_course(signals: Signals) -> Floats:
-    """The response curve must end the period near enough to the target. A bid of the target always may
-    be made, since no win pays more than its bid."""
-    log_target = signals.log_target[:, 0]
-    known, unknown = (
-        np.maximum(signals.for_tolerance[:, -1], log_target),
-        log_target + np.log(TYPICAL_SHADING),
-    )
-    return np.asarray(np.exp(np.where(signals.curve.traffic[:, -1] > 0, known, unknown)))
+    """The response curve must end the period near enough to the target. A bid of the target may always be
+    made, since no win pays more than its bid."""
+    allowed = np.maximum(np.exp(signals.for_tolerance[:, -1] - signals.log_target[:, 0]), 1)
+    allowed = np.where(signals.bid_worth[2, :, -1] > 0, allowed, np.minimum(allowed, OPENING_CEILING))
+    return signals.target * np.where(signals.curve.traffic[:, -1] > 0, allowed, TYPICAL_SHADING)
+
+
+def _brake(signals: Signals, unreported: Floats) -> Floats:
+    """The curve is slow to see a market turn dear. More ticks like the last must not break the target."""
+    (cost, _, spent), (value, _, won) = signals.cost[..., -1], signals.value[..., -1]
+    room = np.maximum((1 + BRAKE_TOLERANCE) * won - spent, 0)
+    ahead = cost * np.minimum(BRAKE_TICKS, signals.time_left[:, -1] * TICKS)
+    allowed_cpa = 1 / np.maximum(1 - room / ahead, 0)
+    ceiling = signals.target * np.maximum(signals.multiplier[0, :, -1] * allowed_cpa * value / cost, 1)
+    tells_nothing = (unreported > 0) | (signals.luck[:, -1] > BRAKE_TOLERANCE)  # the last tick's cost
+    return np.where(tells_nothing, np.inf, ceiling)
 
 
 def _no_dumping(past: _Past, signals: Signals) -> Floats:
@@ -150,7 +166,7 @@ def _no_dumping(past: _Past, signals: Signals) -> Floats:
     raised = past.request[:, Field.BUDGET] > past.records[..., Field.BUDGET].min(axis=1)
     raised |= past.request[:, Field.TARGET_CPA] > past.records[..., Field.TARGET_CPA].min(axis=1)
     raised |= (past.records[..., Field.MULTIPLIER] == past.records[..., Field.MAX_MULTIPLIER]).any(axis=1)
-    mean = signals.multiplier[2, :, -1] * np.exp(signals.log_target[:, 0])
+    mean = signals.multiplier[2, :, -1] * signals.target
     left = 1 - signals.curve.usual_share[:, -1]
     return np.where(raised | (left > LAST_PART), np.inf, mean * np.interp(left, (0, LAST_PART), LATE_RISES))
 

@@ -12,15 +12,15 @@ LUMPY_SCATTER, LEAST_REPORTS = 0.5, 3
 LUMPY_EXCESS = 1.3  # so are those that have come to more than this x the winning bids
 
 
-def fill_late_totals(records: Floats) -> tuple[Floats, Flags]:
-    """The records with late wins, value and cost estimated; and whose present cost is an estimate."""
+def fill_late_totals(records: Floats) -> tuple[Floats, Floats]:
+    """The records with late wins, value and cost estimated; and the estimated part of the present cost."""
     moved = gains(records[..., OUTCOMES]) != 0
     late = ((moved[..., 0] != moved[..., 1]) | (moved[..., 0] != moved[..., 2])).any(axis=1)
     if not late.any():
-        return records, late
+        return records, np.zeros(len(records))
     filled = records.copy()
     filled[late] = _filled(records[late])
-    return filled, filled[:, -1, Field.COST] > records[:, -1, Field.COST]
+    return filled, filled[:, -1, Field.COST] - records[:, -1, Field.COST]
 
 
 @np.errstate(all="ignore")

@@ -225,7 +225,7 @@ def _recall_prices(priors: Floats, rows: NDArray[np.bool_], periods: Floats, wei
         Known.VALUE_SHARE: share,
         Known.SHADING: shading,
         Known.VALUE_WEIGHT: np.clip(noise / (BLOCKS * PRICE_SPREAD**2), 0.005, 3),
-        Known.SHADING_WEIGHT: np.minimum(lump / SHADING_SPREAD**2, evidence),
+        Known.SHADING_WEIGHT: np.minimum(lump / (SHADING_SPREAD**2 + noise), evidence),
     }
     for name, values in numbers.items():
         priors[rows, name] = values

@@ -23,7 +23,7 @@ ACTION_QUANTILES = (0.01, 0.995)  # the logged actions that span -1 to 1
 def guarded(records: Floats, observation: Observation, action: Floats) -> Decisions:
     count = len(records)
     return guard(
-        Situation(records, np.zeros(count, bool), observation),
+        Situation(records, np.zeros(count), observation),
         action,
         np.full(count, ""),
         np.full(count, np.nan),
