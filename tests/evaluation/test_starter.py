@@ -10,9 +10,10 @@ from segb.runtime.bundle import STARTER, read_bundle
 from segb.runtime.onnx_backend import onnx_model
 from segb_training.data.dataset import Dataset
 from segb_training.data.periods import Landscapes
-from segb_training.evaluation.evaluate import run_trials, summarise
+from segb_training.evaluation.evaluate import OVER_TARGET, run_trials, summarise
 from segb_training.evaluation.scenarios import Scenario, stage
 from segb_training.market.bidders import controller_bidder, model_bidder
+from segb_training.market.live import self_play
 from segb_training.market.replay import replay
 from segb_training.market.simulate import simulate
 
@@ -64,6 +65,23 @@ def test_reported_conversions_correct_high_pvalues(starter, dense):
     periods, engine = stage(Scenario.PVALUES_HIGH, dense.scaled(Field.BUDGET, 3))
     silent = replace(engine, omits=stage(Scenario.NORMAL, dense)[1].omits)
     assert replay(periods, starter, engine).score.sum() > replay(periods, starter, silent).score.sum()
+
+
+def test_an_auction_of_starters_keeps_its_targets_and_does_not_end_in_a_rush(starter):
+    def play(bidder):
+        weeks = [list(self_play(np.random.default_rng(seed), bidder, 7, 48))[1:] for seed in (200, 201)]
+        days, runs = zip(*weeks[0], *weeks[1], strict=True)
+        table = np.concatenate([day.table for day in days])
+        cost, conversions = np.hstack([(run.cost, run.conversions) for run in runs])
+        prices = (table[..., Field.PRICE_SUM] / table[..., Field.OPPORTUNITIES]).mean(axis=0)
+        over = cost > OVER_TARGET * conversions * table[:, 0, Field.TARGET_CPA]
+        return np.mean([run.score for run in runs]), over.mean(), prices[-1] / prices[20:28].mean()
+
+    (score, over, rush), controlled = play(starter), play(controller_bidder)
+    print(f"Score, over target, last price over midday's: {np.round([(score, over, rush), controlled], 3)}")
+    assert score >= controlled[0]
+    assert over <= 0.05
+    assert rush <= 1.3
 
 
 def test_a_bidder_has_no_lead_over_itself(dense):

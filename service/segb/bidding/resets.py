@@ -33,7 +33,7 @@ def _was_a_glitch(earlier: Floats, traffic: float) -> bool:
         return bool(traffic > 0 and last[Field.COST] > 2 * last[Field.BUDGET])
     before, claimed = earlier[-2:, Field.OPPORTUNITIES]
     jumped = claimed > LEAST_GLITCH * before * last[Field.STEP] / earlier[-2, Field.STEP]
-    return bool(jumped and before <= traffic and traffic / before < claimed / traffic)
+    return bool(jumped and before <= traffic < np.sqrt(before) * np.sqrt(claimed))
 
 
 def _is_restored(last: Floats, carried: Floats, request: Floats) -> bool:

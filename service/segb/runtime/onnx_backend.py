@@ -17,9 +17,8 @@ from segb.runtime.model import BundleModel, Graph, Inputs, Outputs
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 BATCH_AXIS = "batch"
-QUICK_SIZE = (
-    10**7
-)  # bytes of graph x states read. The starter has 6 million, and takes 5 ms for 256 campaigns
+# Bytes of graph x states read. A graph of 6 million takes 5 ms for 256 campaigns.
+QUICK_SIZE = 10**7
 # Its TF32 cannot be kept to the transformers' layers, and in the heads it would move the multiplier.
 CUDA_OPTIONS = {"enable_cuda_graph": "1", "use_tf32": "0"}
 
