@@ -7,27 +7,24 @@ from segb.bidding.guardrails import DEFAULT_CEILING, LEAST_MULTIPLIER
 from segb.bidding.records import Field, Floats
 from segb.bidding.score import SOFT_PENALTY, score
 from segb_training.data.periods import Indices, Periods, interpolate
-from segb_training.market.engine import Engine
 from segb_training.market.oracle import affordable_share
 
 ZOOM_POINTS = 17
-LIMIT_PENALTY = 7.0  # the power by which training punishes a CPA over a target that is a limit
-LUCK_PENALTY = 2.5  # the same where clicks are billed, so that a period's CPA is mostly luck
+LIMIT_PENALTY = 8.0  # the power by which training punishes a CPA over a target that is a limit
 TIE_BREAK = 1e-5  # among equal scores, the multiplier nearest the target
 
 
-def penalty(periods: Periods, engine: Engine | None = None) -> Floats:
-    limit = np.where(engine.click_price > 0, LUCK_PENALTY, LIMIT_PENALTY) if engine else LIMIT_PENALTY
-    return np.where(periods.table[:, -1, Field.SOFT_TARGET] == 1, SOFT_PENALTY, limit)
+def penalty(periods: Periods) -> Floats:
+    return np.where(periods.table[:, -1, Field.SOFT_TARGET] == 1, SOFT_PENALTY, LIMIT_PENALTY)
 
 
-def best_multipliers(played: Periods, target: Floats, engine: Engine | None = None) -> tuple[Floats, Floats]:
+def best_multipliers(played: Periods, target: Floats) -> tuple[Floats, Floats]:
     """At each step, given what `played` had spent and won by then: the multiplier, and the final score."""
     table, grid = played.table, played.market.log_grid
     rest = played.market.outcomes[:, ::-1, :, 1:].cumsum(axis=1)[:, ::-1]
     outcomes = table[..., [Field.COST, Field.EXPECTED_CONVERSIONS]]
     before, budget = outcomes.cumsum(axis=1) - outcomes, table[:, -1, Field.BUDGET]
-    power = penalty(played, engine)
+    power = penalty(played)
     best = [
         best_to_hold(grid, rest[:, step], before[:, step], budget, target, power)
         for step in range(played.steps)

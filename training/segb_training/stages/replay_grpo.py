@@ -111,9 +111,9 @@ def _play(
     run = replay(periods, bid, engine)
     target = run.table[:, -1, Field.TARGET_CPA]
     # The best score still in reach falls with each mistake, which puts the blame on the step that made it.
-    _, in_reach = best_multipliers(replace(periods, table=run.table), target, engine)
+    _, in_reach = best_multipliers(replace(periods, table=run.table), target)
     scale = in_reach[:, :1] + 0.05 * run.table[:, -1:, Field.BUDGET] / target[:, None] + 1e-30
-    final = score(run.conversions, run.cost, target, penalty(periods, engine))
+    final = score(run.conversions, run.cost, target, penalty(periods))
     values = np.diff(np.column_stack([in_reach, final]), axis=1) / scale
     for step in reversed(range(periods.steps - 1)):
         values[:, step] += settings.trace * values[:, step + 1]

@@ -65,7 +65,7 @@ def labelled_rollouts(
 def labelled(played: Periods, engine: Engine) -> Episodes:
     """With the best multiplier to hold from each state, and what the rest of the period would bring."""
     episodes, seen = observe_periods(played, engine)
-    best, _ = best_multipliers(played, seen.target_cpa, engine)
+    best, _ = best_multipliers(played, seen.target_cpa)
     labels = np.log(best / seen.target_cpa[:, None])[:, ticks_of(played.steps)[0]]
     episodes.following[..., len(PLANNED) :] = torch.as_tensor(_outlook(played, seen))
     return replace(episodes, actions=torch.as_tensor(labels, dtype=torch.float32))
