@@ -45,11 +45,23 @@ def test_cost_that_comes_late_is_held_back(bidder, late, every):
     for seed in range(3):
         spent, decisions = play(BIDDERS[bidder], refreshed(late, every), seed=seed)
         assert 930 < spent["cost"] <= 1010
-        assert [each.cost_estimated[0] for each in decisions[: every + 1]] == [
+        # One report alone may also fit a fixed delay, so look after the second.
+        assert [each.cost_estimated[0] for each in decisions[2 * every : 3 * every + 1]] == [
             False,
             *[True] * (every - 1),
             False,
         ]
+
+
+@pytest.mark.parametrize("bidder", BIDDERS)
+@pytest.mark.parametrize("delay", [1, 6, 12])
+def test_cost_that_trails_by_a_fixed_delay_is_held_back(bidder, delay):
+    def report(truth):
+        return truth[-1] | {"cost": truth[max(len(truth) - 1 - delay, 0)]["cost"]}
+
+    spent, decisions = play(BIDDERS[bidder], report)
+    assert 930 < spent["cost"] <= 1010
+    assert all(each.cost_estimated[0] for each in decisions[1:40])
 
 
 def test_billing_by_the_click_is_not_taken_for_late_cost():

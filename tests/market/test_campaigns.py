@@ -9,6 +9,7 @@ from segb.bidding.prior import Known
 from segb.bidding.records import TOTALS, Field
 from segb.runtime.bundle import read_bundle
 from segb.runtime.onnx_backend import onnx_model
+from segb_training.data.periods import Landscapes
 from segb_training.market.bidders import controller_bidder, model_bidder
 from segb_training.market.campaigns import Memories
 from segb_training.market.lives import draw_lives
@@ -52,6 +53,18 @@ def test_memory_teaches_the_controller_when_a_dayparted_campaign_has_traffic():
     assert shares[0] > max(0.85, shares[1] + 0.1)
 
 
+def test_a_memory_of_a_far_cheaper_market_gives_way_to_the_day(days):
+    market = Landscapes(days.market.log_grid - np.log(100), days.market.outcomes * [1, 0.01, 1])
+    _, priors = Memories().replay(
+        replace(days, landscapes=market).scaled(Field.BUDGET, 0.01), controller_bidder
+    )
+    misled = replay(replace(days, priors=priors), controller_bidder).score
+    assert (
+        misled[days.period_ids != "0"].sum()
+        > 0.75 * replay(days, controller_bidder).score[days.period_ids != "0"].sum()
+    )
+
+
 def test_periods_are_played_in_their_own_order_and_know_only_earlier_ones(days):
     days = replace(days, period_ids=(days.period_ids.astype(int) + 9).astype(str))  # 9 comes before 10
     run, priors = Memories().replay(days, controller_bidder)
@@ -77,7 +90,11 @@ def test_any_model_keeps_the_target_and_never_bids_more_while_over_it(rich, mode
     assert (np.diff(run.table[..., Field.MULTIPLIER])[over] <= 1e-9).all()
 
 
-def test_a_model_that_saves_its_budget_cannot_dump_it_at_the_end(rich):
+@pytest.mark.parametrize("pauses", [False, True])
+def test_a_model_that_saves_its_budget_cannot_dump_it_at_the_end(rich, pauses):
+    rich = replace(rich, table=rich.table.copy())
+    rich.table[:, 2, Field.MAX_MULTIPLIER] = 0 if pauses else np.nan
+
     def saver(records, keys, priors):
         late = records[0, -1, Field.STEP] >= 44
         return model_bidder(GREEDY if late else FixedModel(-0.3))(records, keys, priors)

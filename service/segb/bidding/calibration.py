@@ -43,9 +43,10 @@ def calibration(records: Floats, priors: Floats) -> Floats:
     request = records[:, -1]
     time = np.maximum(request[:, Field.STEP], 1) / request[:, Field.STEPS]
     period_spend = np.minimum(request[:, Field.COST] / time, request[:, Field.BUDGET])
-    scatter = ((gained - rate[:, None] * due) ** 2).sum(axis=1) + priors[:, Known.CONVERSION_NOISE]
+    scatter = ((gained - rate[:, None] * due) ** 2).sum(axis=1)
     noise = (
         scatter / np.clip(rate, LIMITS[0], 1)  # fewer conversions than were due also scatter less
+        + priors[:, Known.CONVERSION_NOISE]
         + (EXPECTED_BIAS * known[:, -1, 1] / readings) ** 2  # a few readings cannot show their own scatter
         + (PRIOR_NOISE * period_spend / request[:, Field.TARGET_CPA]) ** 2
         * np.minimum(1, SETTLED_READINGS / readings) ** 2

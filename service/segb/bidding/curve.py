@@ -21,6 +21,8 @@ FIRST_FADE_TICKS = 12.0  # without a prior
 STALE_TICKS = 6  # for which totals that stand still may be waiting for a refresh
 LARGEST_MOVE = 1.5  # from the anchor, in logs
 SHADING_SPREAD = 0.2  # between campaigns, in logs
+PRICE_SPREAD = 0.2  # between one period and the last few, in logs
+PLAIN_DEVIATIONS = 3
 NEWTON_STEPS = 4
 
 
@@ -152,9 +154,10 @@ def fit_curve(records: Floats, priors: Floats, timeline: Timeline, ticks: slice,
     own_anchor = np.where(
         has_bid, np.log(bids / offered) + rest_dearness - dear_offered / offered, log_target
     )
-    trust = np.where(has_prior, offered / (offered + known[Known.VALUE_WEIGHT] * whole + 1e-300), 1.0)
     usual_anchor = np.where(has_prior, np.log(known[Known.MULTIPLIER]) + rest_dearness, own_anchor)
     usual_odds, own_odds = _logit(np.where(has_prior, known[Known.VALUE_SHARE], own_share)), _logit(own_share)
+    surprise = (own_odds - usual_odds) / power_for(shading, own_share) - (own_anchor - usual_anchor)
+    trust = np.where(has_prior, _trust(offered / (whole + 1e-300), known[Known.VALUE_WEIGHT], surprise), 1.0)
     share = _logistic(usual_odds + trust * (own_odds - usual_odds))
     power = power_for(shading, share)
     return Curve(
@@ -170,6 +173,13 @@ def fit_curve(records: Floats, priors: Floats, timeline: Timeline, ticks: slice,
         surprise=np.where(has_bid, (own_odds - usual_odds) / power - (own_anchor - usual_anchor), 0),
         stale_ticks=stale * TICKS,
     )
+
+
+def _trust(seen: Floats, prior_weight: Floats, surprise: Floats) -> Floats:
+    """Today's weight against the prior's. A prior that today plainly contradicts is of another market."""
+    squared_deviations = (surprise / PRICE_SPREAD) ** 2 * seen / (seen + prior_weight + 1e-300)
+    belief = np.exp(-np.maximum(squared_deviations - PLAIN_DEVIATIONS**2, 0) / 4)
+    return np.asarray(seen / (seen + belief * prior_weight + 1e-300))
 
 
 def _within(values: Floats, low: float, high: float) -> Floats:

@@ -165,7 +165,8 @@ def _no_dumping(past: _Past, signals: Signals) -> Floats:
     """Near the end, money that is left is no reason to bid far above the period's mean."""
     raised = past.request[:, Field.BUDGET] > past.records[..., Field.BUDGET].min(axis=1)
     raised |= past.request[:, Field.TARGET_CPA] > past.records[..., Field.TARGET_CPA].min(axis=1)
-    raised |= (past.records[..., Field.MULTIPLIER] == past.records[..., Field.MAX_MULTIPLIER]).any(axis=1)
+    at_ceiling = past.records[..., Field.MULTIPLIER] == past.records[..., Field.MAX_MULTIPLIER]
+    raised |= (past.bids & at_ceiling).any(axis=1)
     mean = signals.multiplier[2, :, -1] * signals.target
     left = 1 - signals.curve.usual_share[:, -1]
     return np.where(raised | (left > LAST_PART), np.inf, mean * np.interp(left, (0, LAST_PART), LATE_RISES))

@@ -9,7 +9,8 @@ OUTCOMES = slice(Field.WINS, Field.EXPECTED_CONVERSIONS + 1)  # wins, cost and v
 MARGIN = 1.05  # on spend not yet reported
 # Costs that scatter more than this about their estimates are billed by the click, and are not late.
 LUMPY_SCATTER, LEAST_REPORTS = 0.5, 3
-LUMPY_EXCESS = 1.3  # so are those that have come to more than this x the winning bids
+STEADY_SHARE = 0.9  # of the steps, in which a cost that trails by a fixed delay must move
+LUMPY_EXCESS = 1.3  # x the winning bids: only billing by the click comes to more
 
 
 def fill_late_totals(records: Floats) -> tuple[Floats, Floats]:
@@ -41,8 +42,24 @@ def _filled(records: Floats) -> Floats:
     served = np.roll(records[..., Field.MULTIPLIER], 1, axis=1)
     bids = (np.where(served > 0, served, target) * np.maximum(gains(value), 0)).cumsum(axis=1)
     estimate = _follow(cost, bids, np.ones_like(target), MARGIN)
-    records[..., Field.COST] = np.where(_is_lumpy(cost, bids, knows_bids)[:, None], cost, estimate)
+    estimate = np.where(_is_lumpy(cost, bids, knows_bids)[:, None], cost, estimate)
+    covered, trails = _trailing(cost, bids, records[..., Field.STEP] / records[..., Field.STEPS])
+    behind = cost + MARGIN * cost[:, -1:] / covered[:, -1:] * (bids - covered)
+    records[..., Field.COST] = np.where(trails[:, None], np.fmin(behind, MAX_AMOUNT), estimate)
     return records
+
+
+def _trailing(cost: Floats, bids: Floats, time: Floats) -> tuple[Floats, Flags]:
+    """The winning bids that each cost covers, if cost always trails as far as it did after the first win;
+    and whether that fits the reports."""
+    rows = np.arange(len(cost))
+    delay = time[rows, (cost > 0).argmax(axis=1)] - time[rows, (bids > 0).argmax(axis=1)]
+    covered = np.zeros_like(bids)
+    for row in np.flatnonzero(is_late := (delay > 0) & (cost[:, -1] > 0) & (time[:, -1] < 1)):
+        covered[row] = np.interp(time[row] - delay[row] + 1e-12, time[row], bids[row], left=0)
+    due = gains(covered) > 1e-6 * bids
+    steady = (due & (gains(cost) > 0)).sum(axis=1) >= STEADY_SHARE * due.sum(axis=1)
+    return covered, is_late & steady & (cost <= MARGIN * covered).all(axis=1)
 
 
 def _follow(total: Floats, leader: Floats, first_ratio: Floats, margin: float = 1.0) -> Floats:

@@ -11,8 +11,8 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from segb.bidding.calibration import EXPECTED_BIAS, reported_conversions
-from segb.bidding.curve import SHARES, power_for
+from segb.bidding.calibration import EXPECTED_BIAS, LIMITS, reported_conversions
+from segb.bidding.curve import PRICE_SPREAD, SHARES, power_for
 from segb.bidding.late_totals import fill_late_totals
 from segb.bidding.prior import DEARNESS, NO_PRIOR, TRAFFIC_SHAPE, Known
 from segb.bidding.records import Field, Float32Array, Floats
@@ -26,7 +26,7 @@ FADE = 0.8  # a period's weight against the next one's
 WEEKDAY_WEIGHT = 0.25  # of the same day last week, in the traffic to expect
 EVEN_SHARE = 0.01  # of the traffic, expected at any time whatever the past
 # The usual gap between one period and the last few, in logs.
-TRAFFIC_SPREAD, PRICE_SPREAD, SHADING_SPREAD = 0.15, 0.2, 0.07
+TRAFFIC_SPREAD, SHADING_SPREAD = 0.15, 0.07
 # Prices are not carried over a change of unit: one that moves the target alone, or the budget with it.
 TARGET_CHANGE, CURRENCY_CHANGE = np.log(2), np.log(1.3)
 
@@ -120,7 +120,8 @@ def recall(memory: Memory, request: Floats, period_ids: Sequence[str]) -> Floats
 
     _, conversions, matured = np.moveaxis(memory.ledger.astype(np.float64), 2, 0)
     total, due, count = conversions.sum(axis=1), matured.sum(axis=1), np.maximum((matured > 0).sum(axis=1), 1)
-    scatter = ((conversions - np.nan_to_num(total / due)[:, None] * matured) ** 2).sum(axis=1)
+    rate = np.nan_to_num(total / due)
+    scatter = ((conversions - rate[:, None] * matured) ** 2).sum(axis=1) / np.clip(rate, LIMITS[0], 1)
     noise = scatter * count / np.maximum(count - 1, 1) + (EXPECTED_BIAS * due / count) ** 2 / count
     priors[:, Known.CONVERSIONS : Known.CONVERSION_NOISE + 1] = np.column_stack([total, due, noise])
     stored = priors.astype(np.float32).astype(np.float64)
