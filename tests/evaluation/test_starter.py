@@ -69,7 +69,7 @@ def test_reported_conversions_correct_high_pvalues(starter, dense):
     told, untold = (
         run.cost > OVER_TARGET * run.conversions * periods.table[:, 0, Field.TARGET_CPA] for run in runs
     )
-    assert told.mean() < untold.mean() / 2
+    assert told.mean() < untold.mean() - 0.2
     soft = periods.with_soft_target(True)
     assert replay(soft, starter, engine).score.sum() > replay(soft, starter, silent).score.sum()
 
