@@ -23,6 +23,7 @@ from tests.servers import segb_server
 
 CHANGES = [change for change in TINY[1::2] if "width" not in change and "layers" not in change]
 CHANGES += ["hindsight.rounds=1", "hindsight.episodes=256", "hindsight.policy.learning_rate=5e-3"]
+CHANGES += ["hindsight.rehearsal=0"]
 
 
 def market(folder, price_levels):
@@ -41,7 +42,8 @@ def market(folder, price_levels):
 @pytest.fixture(scope="module")
 def first_model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("first")
-    segb("train", market(folder / "before", [1, 1]), "--out", folder / "model", *TINY)
+    bound_to_its_market = ["--set=policy.residual=false", "--set=hindsight.rehearsal=0"]
+    segb("train", market(folder / "before", [1, 1]), "--out", folder / "model", *TINY, *bound_to_its_market)
     return folder / "model"
 
 

@@ -12,6 +12,7 @@ import pytest
 import redis
 
 from loadtest.processes import HOST, free_port, responds, running
+from segb.storage.store import memory_key
 from tests.api.service import Campaign, verdict
 from tests.deploy.files import DEPLOY, ROOT, compose, documented, output, redis_maxmemory
 from tests.servers import GENEROUS, connect, redis_process, redis_server, segb_server
@@ -121,8 +122,9 @@ def test_redis_holds_three_days_of_100_000_campaigns_with_room_to_spare():
         for step in range(49):
             campaign.bid(step)
         with redis.Redis.from_url(store) as admin:
-            day = sum(admin.memory_usage(key, 0) for key in admin.keys(f"*{campaign.ids['campaign_id']}*"))
-    assert 0.2 < 3 * 100_000 * day / redis_maxmemory() < 0.7
+            memory = admin.memory_usage(memory_key(campaign.ids["campaign_id"]), 0)
+            stored = sum(admin.memory_usage(key, 0) for key in admin.keys(f"*{campaign.ids['campaign_id']}*"))
+    assert 0.2 < 100_000 * (3 * (stored - memory) + memory) / redis_maxmemory() < 0.7
 
 
 def test_a_clone_that_converts_line_endings_gets_every_byte(tmp_path):

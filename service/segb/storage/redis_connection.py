@@ -16,9 +16,6 @@ from redis.maint_notifications import MaintNotificationsConfig
 from segb.errors import SegbError
 
 CONNECTIONS = 32  # to each node, at most. Each batch under way uses one
-READY_CONNECTIONS = (
-    20  # opened at the start: to a distant Redis, a handshake would cost a request its deadline
-)
 TOPOLOGY_SECONDS = 0.5  # between looks at a Cluster that has lost a node
 # RedisClusterException stands apart from RedisError.
 ERRORS = (redis.exceptions.RedisError, redis.exceptions.RedisClusterException, OSError)
@@ -31,7 +28,9 @@ logger = logging.getLogger(__name__)
 class Connection:
     """Redis may be down at the start, so the first command is what finds out which kind it is."""
 
-    def __init__(self, url: str, password: str | None, timeout_seconds: float) -> None:
+    def __init__(self, url: str, password: str | None, timeout_seconds: float, ready: int = 0) -> None:
+        """`ready` connections to a single Redis are opened at once."""
+        self._ready = ready
         self._options: dict[str, Any] = {
             "password": password,  # one in the URL wins
             "max_connections": CONNECTIONS,
@@ -75,7 +74,7 @@ class Connection:
 
     async def _find(self) -> Redis | RedisCluster:
         if len(self._seeds) == 1 and not await _in_a_cluster(self._seeds[0]):
-            await asyncio.gather(*(self._seeds[0].ping() for _ in range(READY_CONNECTIONS)))
+            await asyncio.gather(*(self._seeds[0].ping() for _ in range(self._ready)))
             return self._seeds[0]
         addresses = map(urlsplit, self._urls)
         nodes = [ClusterNode(address.hostname or "", address.port or 6379) for address in addresses]

@@ -13,6 +13,8 @@ from segb.storage.codec import CHECKSUM_BYTES
 from segb.storage.redis_connection import DEMOTED, ERRORS, Connection
 from segb.storage.store import PAGE, Change, StoreError, WriteRefusedError
 
+READY_CONNECTIONS = 20  # to a distant Redis, a handshake would cost a request its deadline
+
 # Compare-and-set for many keys. Its arguments: whether urgent, whether each key is followed by that of its
 # older entries, the milliseconds to live or 0, and for each key a checksum, a value and any older entries.
 # A full Redis lets a script finish once it has written, so the DEL lets an urgent change through.
@@ -48,7 +50,7 @@ class RedisStore:
         self, url: str, ttl_seconds: float, timeout_seconds: float, password: str | None = None
     ) -> None:
         self._ttl_seconds = ttl_seconds
-        self._connection = Connection(url, password, timeout_seconds)
+        self._connection = Connection(url, password, timeout_seconds, READY_CONNECTIONS)
         self.address = self._connection.address
 
     @property
