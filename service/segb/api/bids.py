@@ -17,9 +17,9 @@ from segb.schemas import NOTHING_YET, BidRequest, Conflict, ConflictItem, Failed
 from segb.serving.admission import Admission
 from segb.serving.batcher import Batcher
 from segb.serving.metrics import Metrics
-from segb.serving.pipeline import Answer, Deadline, Pipeline, Stale
+from segb.serving.pipeline import NO_HISTORY, Answer, Deadline, Pipeline, Stale
 from segb.settings import Settings
-from segb.storage.history import BidInput, Decision
+from segb.storage.history import BidInput, Decision, Placed
 
 # A batch goes through the pipeline in chunks, so that single requests are answered in between.
 CHUNK_REQUESTS, CHUNK_BYTES = 128, 2**18
@@ -44,7 +44,8 @@ class Bids:
 
     async def one(self, request: BidRequest) -> tuple[int, bytes]:
         bid = bid_input(request)
-        if self._admission.admit():
+        # A stop is answered in any case, and costs far less in a batch than alone.
+        if self._admission.admit() or (not self._admission.is_full and Placed(bid, NO_HISTORY).must_stop):
             result = await self._batcher.submit(bid)
         elif stop := self._pipeline.answer_if_stopped(bid):
             self._count([result := stop])

@@ -9,6 +9,8 @@ from segb.storage.history import BidInput
 
 MOST_REQUESTS = 256
 OVERLAP_SECONDS = 0.005  # a batch that takes longer, as for a distant store, holds the next one up no more
+# After a batch this large, the next gathers for this long. Small ones waste the CPU on fixed costs.
+BUSY_REQUESTS, BUSY_SECONDS = 10, 0.008
 
 Result = Answer | Stale
 
@@ -23,13 +25,16 @@ class Batcher:
         self._answer, self._admission, self._deadline_ms = answer, admission, deadline_ms
         self._gathering: _Batch | None = None
         self._running: set[asyncio.Task[None]] = set()
+        self._is_busy = False
 
     def submit(self, bid: BidInput) -> asyncio.Future[Result]:
         loop, batch = asyncio.get_running_loop(), self._gathering
         if batch is None:
             batch = self._gathering = _Batch(Deadline.after(self._deadline_ms))
             self._admission.begin(batch)
-            if self._running:
+            if self._is_busy:
+                batch.timer = loop.call_later(BUSY_SECONDS, self._start, batch)
+            elif self._running:
                 batch.timer = loop.call_later(OVERLAP_SECONDS, self._start, batch)
             else:
                 self._start(batch)
@@ -52,6 +57,7 @@ class Batcher:
     async def _run(self, batch: "_Batch") -> None:
         if self._gathering is batch:
             self._gathering = None
+        self._is_busy = len(batch.bids) >= BUSY_REQUESTS
         try:
             for future, result in zip(
                 batch.futures, await self._answer(batch.bids, batch.deadline), strict=True
@@ -66,7 +72,7 @@ class Batcher:
             self._admission.pending -= len(batch.bids)
             self._admission.end(batch, len(batch.bids))
             self._running.discard(asyncio.current_task())
-            if self._gathering and not self._running:
+            if self._gathering and not self._running and not self._is_busy:
                 self._start(self._gathering)
 
 
