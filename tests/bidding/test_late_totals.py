@@ -64,6 +64,13 @@ def test_cost_that_trails_by_a_fixed_delay_is_held_back(bidder, delay):
     assert all(each.cost_estimated[0] for each in decisions[1:40])
 
 
+@pytest.mark.parametrize("bidder", BIDDERS)
+def test_the_multiplier_waits_for_totals_that_stand_still(bidder):
+    _, decisions = play(BIDDERS[bidder], refreshed(NAMES, 4), until=24)
+    by_refresh = np.reshape([each.multiplier[0] for each in decisions], (-1, 4))[1:]
+    assert np.ptp(by_refresh, axis=1).max() < 1e-9 < np.ptp(by_refresh[:, 0])
+
+
 def test_billing_by_the_click_is_not_taken_for_late_cost():
     def by_the_click(cost, random):
         return 40.0 * random.poisson(cost / 40)

@@ -48,6 +48,7 @@ def spend_cap(request: Floats) -> Floats:
 def limit(multiplier: Floats, records: Floats, signals: Signals, unreported: Floats) -> Floats:
     """A later rule overrides an earlier one. `unreported` is the part of the cost that is an estimate."""
     request, past = records[:, -1], _Past(records)
+    multiplier = np.where(_has_no_news(past), past.last_multiplier, multiplier)
     multiplier = np.minimum(np.maximum(multiplier, _probe(past)), _highest_rise(past))
     ceilings = (
         _not_over_target(past, signals, unreported),
@@ -110,6 +111,13 @@ class _Past:
         """Its multiplier under the present target, or the target itself before the first bid."""
         ratio = np.where(self.has_bid, bid[:, Field.MULTIPLIER] / bid[:, Field.TARGET_CPA], 1.0)
         return np.asarray(ratio * self.request[:, Field.TARGET_CPA])
+
+
+def _has_no_news(past: _Past) -> Flags:
+    """Totals that wait for a refresh. A bid may not rise on them, so it must not drift down either."""
+    same = [Field.STEPS, Field.BUDGET, Field.TARGET_CPA, Field.OPPORTUNITIES, Field.WINS, Field.COST]
+    is_same = (past.request[:, same] == past.last[:, same]).all(axis=1)
+    return np.asarray(past.has_bid & is_same & (past.request[:, Field.COST] > 0) & ~_has_new_settings(past))
 
 
 def _probe(past: _Past) -> Floats:
