@@ -60,7 +60,7 @@ def operator(url):
 
 
 def test_a_better_model_is_published_and_a_rollback_is_respected(tmp_path, url, operator):
-    before, shifted = operator.status().serving, market(tmp_path / "shifted", [0.2] * 3)
+    before, shifted = operator.status().serving, market(tmp_path / "shifted", [0.05] * 3)
     sets = [f"--set={change}" for change in CHANGES]
     printed = segb("retrain", shifted, "--url", url, "--work-dir", tmp_path / "work", *sets).stdout
     print(printed.splitlines()[-1])
@@ -72,7 +72,7 @@ def test_a_better_model_is_published_and_a_rollback_is_respected(tmp_path, url, 
 
 
 def test_a_model_that_learnt_a_passing_shift_is_refused(tmp_path, operator):
-    before, passing = operator.status(), market(tmp_path / "passing", [0.2, 0.2, 1])
+    before, passing = operator.status(), market(tmp_path / "passing", [0.05, 0.05, 1])
     verdict = Retraining([passing], Layout(), tmp_path / "work", CHANGES, operator).run()
     print(verdict)
     assert (verdict.action, "scores" in verdict.reason) == ("refused", True), verdict
@@ -81,7 +81,7 @@ def test_a_model_that_learnt_a_passing_shift_is_refused(tmp_path, operator):
 
 @pytest.mark.parametrize("obstacle", ["no prices", "wins only", "a split"])
 def test_a_model_that_cannot_be_compared_or_deployed_goes_to_shadow(tmp_path, operator, obstacle):
-    before, shifted = operator.status().serving, market(tmp_path / "shifted", [0.2] * 3)
+    before, shifted = operator.status().serving, market(tmp_path / "shifted", [0.05] * 3)
     steps = shifted / "steps.parquet"
     if obstacle == "a split":
         operator.send(StartSplit(candidate="controller", share=0.1))

@@ -20,7 +20,7 @@ from segb.bidding.timeline import TICKS, Timeline
 RECENT_TICKS = 4
 WINDOWS = ("last", "recent", "all")  # the last tick, the last RECENT_TICKS, and the period so far
 TARGET_TOLERANCE = 0.03  # how far over the target the curve may end before a guardrail steps in
-LUCK_DEVIATIONS = 2  # by which billing by the click may put the cost off, before it counts against the bids
+LUCK_DEVIATIONS = 1  # by which billing by the click may put the cost off, before it counts against the bids
 _TICK_ENDS = np.array([0, 1 / TICKS])[:, None, None]
 
 
