@@ -12,10 +12,9 @@ from loadtest.bench.generator import Send, drive
 from loadtest.market import REQUESTS_A_DAY, STEPS, CampaignDay
 from loadtest.schedule import Schedule
 from segb.api.bids import bid_input
-from segb.bidding.prior import NO_PRIOR
 from segb.schemas import BidRequest
 from segb.storage.codec import encode
-from segb.storage.history import Decision, History, Origin, Placed
+from segb.storage.history import PACKED_NO_PRIOR, Decision, History, Origin, Placed
 from segb.storage.store import history_key
 
 DAYS = 50
@@ -90,7 +89,7 @@ def _period(seed: int, steps: int) -> list[tuple[bytes, bytes]]:
     """For each step: the request, with blanks for its ids, and the stored history that precedes it."""
     market = CampaignDay("campaign-%d", "%b", seed, steps)
     spend_cap = 0.95 * market.budget / steps  # the budget lasts, so the model answers every step
-    history, played = History(prior=NO_PRIOR.astype("<f4").tobytes()), []
+    history, played = History(prior=PACKED_NO_PRIOR), []
     for step in range(steps + 1):
         request = market.request()
         played.append((json.dumps(request, separators=(",", ":")).encode(), encode(history) if step else b""))

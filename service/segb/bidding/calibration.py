@@ -4,6 +4,7 @@ import numpy as np
 
 from segb.bidding.prior import Known
 from segb.bidding.records import Field, Floats
+from segb.bidding.timeline import gains
 
 EXPECTED_BIAS = 0.3  # the prior deviation of real over expected conversions
 PRIOR_NOISE = (
@@ -37,7 +38,7 @@ def calibration(records: Floats, priors: Floats) -> Floats:
         return np.ones(len(records))
     known = reported_conversions(records)
     conversions, matured = (known[:, -1] + priors[:, Known.CONVERSIONS : Known.MATURED + 1]).T
-    gained, due = np.moveaxis(np.diff(known, axis=1, prepend=0.0), 2, 0)
+    gained, due = np.moveaxis(gains(known), 2, 0)
     rate = np.divide(conversions, matured, out=np.ones(len(records)), where=matured > 1e-100)
     readings = np.maximum((due != 0).sum(axis=1), 1)
     request = records[:, -1]

@@ -15,7 +15,9 @@ from segb.bidding.timeline import TICKS, TYPICAL_SHADING, Timeline, Total, gains
 
 POWERS = (1.0, 3.5)  # the least and the most
 CPA_GROWTH = 1.05  # in logs, for each log of the multiplier, while little of the traffic is won
-SHARES = (1e-5, 0.98)  # of the value on offer: the least that is believed, and the most that is aimed for
+SHARES = (1e-5, 0.995)  # of the value on offer: the least and the most that are believed
+MOST_AIMED_SHARE = 0.98
+SHADINGS = (0.02, 1.5)  # the least and the most that are believed
 FADE_TICKS = (6.0, 48.0)  # in which evidence fades by e: in a steady market, and in a wild one
 FIRST_FADE_TICKS = 12.0  # without a prior
 STALE_TICKS = 6  # for which totals that stand still may be waiting for a refresh
@@ -69,7 +71,7 @@ class Curve:
 
     @cached_property
     def _log_odds(self) -> Floats:
-        return _logit(self.share)
+        return logit(self.share)
 
     @cached_property
     def _value(self) -> Floats:
@@ -84,8 +86,8 @@ class Curve:
         return 1 + CPA_GROWTH / self.power
 
     def _multiplier(self, gain: Floats) -> Floats:
-        share = np.minimum(self.share * gain, np.maximum(SHARES[1], self.share))
-        move = (_logit(share) - self._log_odds) / self.power
+        share = np.minimum(self.share * gain, np.maximum(MOST_AIMED_SHARE, self.share))
+        move = (logit(share) - self._log_odds) / self.power
         return np.asarray(
             self.anchor + np.where(np.isnan(move), 0, _within(move, -LARGEST_MOVE, LARGEST_MOVE))
         )
@@ -148,14 +150,14 @@ def fit_curve(records: Floats, priors: Floats, timeline: Timeline, ticks: slice,
         np.where(has_prior, known[Known.SHADING_WEIGHT], lump / SHADING_SPREAD**2) + 0.003 * budget
     )
     usual_shading = np.where(has_prior, known[Known.SHADING], 1 / TYPICAL_SHADING)
-    shading = _within((cost + shading_weight) / (winning_bids + shading_weight / usual_shading), 0.02, 1.5)
+    shading = _within((cost + shading_weight) / (winning_bids + shading_weight / usual_shading), *SHADINGS)
     has_bid = offered > 0
-    own_share = _within(np.where(has_bid, value / offered, 0.5), SHARES[0], 0.995)
+    own_share = _within(np.where(has_bid, value / offered, 0.5), *SHARES)
     own_anchor = np.where(
         has_bid, np.log(bids / offered) + rest_dearness - dear_offered / offered, log_target
     )
     usual_anchor = np.where(has_prior, np.log(known[Known.MULTIPLIER]) + rest_dearness, own_anchor)
-    usual_odds, own_odds = _logit(np.where(has_prior, known[Known.VALUE_SHARE], own_share)), _logit(own_share)
+    usual_odds, own_odds = logit(np.where(has_prior, known[Known.VALUE_SHARE], own_share)), logit(own_share)
     surprise = (own_odds - usual_odds) / power_for(shading, own_share) - (own_anchor - usual_anchor)
     trust = np.where(has_prior, _trust(offered / (whole + 1e-300), known[Known.VALUE_WEIGHT], surprise), 1.0)
     share = _logistic(usual_odds + trust * (own_odds - usual_odds))
@@ -187,7 +189,7 @@ def _within(values: Floats, low: float, high: float) -> Floats:
     return np.minimum(np.maximum(values, low), high)
 
 
-def _logit(share: Floats) -> Floats:
+def logit(share: Floats) -> Floats:
     return np.asarray(np.log(share / (1 - share)))
 
 

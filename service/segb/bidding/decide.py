@@ -83,11 +83,7 @@ def follow_model(situation: Situation, plan: Float32Array, action: Float32Array)
     """The controller answers for a campaign whose output is not finite."""
     records, observation = situation.records, situation.observation
     sound = np.isfinite(action) & np.isfinite(plan).all(axis=1)
-    chosen = (
-        action.astype(np.float64)
-        if sound.all()
-        else np.where(sound, action, observation.feature("reference"))
-    )
+    chosen = np.where(sound, action, observation.feature("reference"))
 
     request = records[:, -1]
     remaining = guardrails.remaining_budget(request)

@@ -107,6 +107,14 @@ class _Past:
         quiet = self.request[:, Field.OPPORTUNITIES] <= seen
         return np.asarray((self.request[:, Field.STEP] > 0) & (paused | quiet))
 
+    @cached_property
+    def has_new_settings(self) -> Flags:
+        """The budget has grown, or a ceiling that was binding has changed."""
+        request, last = self.request, self.last
+        ceiling = last[:, Field.MAX_MULTIPLIER]
+        unbound = (last[:, Field.MULTIPLIER] == ceiling) & (request[:, Field.MAX_MULTIPLIER] != ceiling)
+        return np.asarray(self.has_bid & ((request[:, Field.BUDGET] > last[:, Field.BUDGET]) | unbound))
+
     def rescaled(self, bid: Floats) -> Floats:
         """Its multiplier under the present target, or the target itself before the first bid."""
         ratio = np.where(self.has_bid, bid[:, Field.MULTIPLIER] / bid[:, Field.TARGET_CPA], 1.0)
@@ -117,7 +125,7 @@ def _has_no_news(past: _Past) -> Flags:
     """Totals that wait for a refresh. A bid may not rise on them, so it must not drift down either."""
     same = [Field.STEPS, Field.BUDGET, Field.TARGET_CPA, Field.OPPORTUNITIES, Field.WINS, Field.COST]
     is_same = (past.request[:, same] == past.last[:, same]).all(axis=1)
-    return np.asarray(past.has_bid & is_same & (past.request[:, Field.COST] > 0) & ~_has_new_settings(past))
+    return np.asarray(past.has_bid & is_same & (past.request[:, Field.COST] > 0) & ~past.has_new_settings)
 
 
 def _probe(past: _Past) -> Floats:
@@ -133,15 +141,7 @@ def _highest_rise(past: _Past) -> Floats:
     start = np.where(old.any(axis=1), _last_true(old), past.bids.argmax(axis=1))
     doubled = MAX_RISE * past.rescaled(past.records[np.arange(len(start)), start])
     highest = np.where(past.has_bid, np.maximum(doubled, past.last_multiplier), np.inf)
-    return np.where(_has_new_settings(past), np.inf, np.where(past.is_idle, past.last_multiplier, highest))
-
-
-def _has_new_settings(past: _Past) -> Flags:
-    """The budget has grown, or a ceiling that was binding has changed."""
-    request, last = past.request, past.last
-    ceiling = last[:, Field.MAX_MULTIPLIER]
-    unbound = (last[:, Field.MULTIPLIER] == ceiling) & (request[:, Field.MAX_MULTIPLIER] != ceiling)
-    return np.asarray(past.has_bid & ((request[:, Field.BUDGET] > last[:, Field.BUDGET]) | unbound))
+    return np.where(past.has_new_settings, np.inf, np.where(past.is_idle, past.last_multiplier, highest))
 
 
 def _not_over_target(past: _Past, signals: Signals, unreported: Floats) -> Floats:

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segb.bidding.calibration import EXPECTED_BIAS, LIMITS, reported_conversions
-from segb.bidding.curve import PRICE_SPREAD, SHARES, power_for
+from segb.bidding.curve import PRICE_SPREAD, SHADINGS, SHARES, logit, power_for
 from segb.bidding.late_totals import fill_late_totals
 from segb.bidding.prior import DEARNESS, NO_PRIOR, TRAFFIC_SHAPE, Known
 from segb.bidding.records import Field, Float32Array, Floats
-from segb.bidding.timeline import TICKS, Timeline, Total
+from segb.bidding.timeline import TICKS, Timeline, Total, gains
 
 PERIODS = 7  # whose traffic and prices are kept, so that the oldest is the same day last week
 LEDGER_PERIODS = 40  # whose conversions are kept, since those arrive for 30 days
@@ -192,16 +192,16 @@ def _recall_prices(priors: Floats, rows: NDArray[np.bool_], periods: Floats, wei
     weights = _normalised(weights)
     offered, bids, value = np.moveaxis(periods[..., BOUGHT].reshape(*weights.shape, BLOCKS, 3), 3, 0)
     multiplier = np.exp(_mean(np.log(bids.sum(axis=2) / offered.sum(axis=2)), weights))
-    share = np.clip(np.exp(_mean(np.log(value.sum(axis=2) / offered.sum(axis=2)), weights)), SHARES[0], 0.995)
+    share = np.clip(np.exp(_mean(np.log(value.sum(axis=2) / offered.sum(axis=2)), weights)), *SHARES)
     cost = _mean(periods[..., Kept.COST], weights)
-    shading = np.clip(cost / _mean(periods[..., Kept.WINNING_BIDS], weights), 0.02, 1.5)
+    shading = np.clip(cost / _mean(periods[..., Kept.WINNING_BIDS], weights), *SHADINGS)
     lump = _mean(periods[..., Kept.COST_NOISE], weights) / cost
     evidence = cost / (weights**2).sum(axis=1)
     prices = periods[..., Kept.PRICE_SUM] / periods[..., Kept.OPPORTUNITIES]
 
     # How dear each block was against its own period, and how much of that repeats from one to the next.
-    won = np.clip(value / offered, share[:, None, None] / 30, 0.995)
-    dear = np.log(bids / offered) - np.log(won / (1 - won)) / power_for(shading, share)[:, None, None]
+    won = np.clip(value / offered, share[:, None, None] / 30, SHARES[1])
+    dear = np.log(bids / offered) - logit(won) / power_for(shading, share)[:, None, None]
     sizes = np.where(
         np.isfinite(dear) & (weights[..., None] > 0), offered / offered.sum(axis=2, keepdims=True), 0
     )
@@ -215,7 +215,7 @@ def _recall_prices(priors: Floats, rows: NDArray[np.bool_], periods: Floats, wei
     )
     usual *= np.nan_to_num(np.clip(1 - noise * (weights**2).sum(axis=1) / pattern, 0, 1))[:, None]
 
-    shape = np.diff(priors[rows, TRAFFIC_SHAPE], prepend=0.0)
+    shape = gains(priors[rows, TRAFFIC_SHAPE])
     dearness = usual @ _BLOCKS_TO_TICKS
     priors[rows, DEARNESS] = (shape * (dearness - (shape * dearness).sum(axis=1, keepdims=True))).cumsum(
         axis=1

@@ -35,7 +35,7 @@ ENTRY = np.dtype(
 _ENTRY = struct.Struct(f"<{len(Field)}dQdddH")
 _ASKED = struct.Struct(f"<{Field.MULTIPLIER}d")
 _SIZE = ENTRY.itemsize
-_NO_PRIOR = NO_PRIOR.astype("<f4").tobytes()
+PACKED_NO_PRIOR = NO_PRIOR.astype("<f4").tobytes()
 # Plain numbers, since an enum's member takes longer to look up than a request's value does.
 STEP, STEPS, BUDGET, MAX_MULTIPLIER = map(int, (Field.STEP, Field.STEPS, Field.BUDGET, Field.MAX_MULTIPLIER))
 OPPORTUNITIES, COST, MULTIPLIER = map(int, (Field.OPPORTUNITIES, Field.COST, Field.MULTIPLIER))
@@ -213,7 +213,7 @@ def records_of(requests: Sequence[Placed]) -> Floats:
 
 
 def priors_of(requests: Sequence[Placed]) -> Floats:
-    packed = b"".join([request.prior or _NO_PRIOR for request in requests])
+    packed = b"".join([request.prior or PACKED_NO_PRIOR for request in requests])
     return np.frombuffer(packed, "<f4").reshape(len(requests), -1).astype(np.float64)
 
 
